@@ -1,0 +1,26 @@
+PYTHON ?= python3
+# The TensorRT extra to install: rtx or tensorrt.
+TENSORRT ?= rtx
+BIN := .venv/bin
+
+.PHONY: demo test benchmark
+
+demo: .venv/installed-$(TENSORRT)-demo
+	$(BIN)/python examples/demo.py
+
+test: .venv/installed-$(TENSORRT)-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+benchmark: .venv/installed-$(TENSORRT)-dev
+	$(BIN)/python -m benchmarks.export build/models
+	$(BIN)/python -m benchmarks.latency build/models
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-$(TENSORRT)-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[tensorflow,$(TENSORRT),$*]"
+	touch $@

@@ -1,0 +1,174 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from tests.models import convnet, model, noise
+from trtkit import (
+    Comparator,
+    CpuRunner,
+    CreateTrtGraph,
+    DataLoader,
+    FeedError,
+    FunctionRunner,
+    NoInf,
+    NoNaN,
+    OnnxRunner,
+    OptionError,
+    ShapeRange,
+    Tolerance,
+    TrtkitError,
+)
+
+X = noise(50)
+
+
+def verdicts(reference, candidate, validators=None, **options):
+    result = Comparator(validators).compare({"y": reference}, {"y:0": candidate}, **options)
+    assert bool(result) == (not result.failures)
+    return [failure.validator for failure in result.failures]
+
+
+@given(*[arrays(np.float32, 4, elements=st.floats(-4, 4, width=32))] * 2, st.floats(0, 4), st.floats(0, 1))
+def test_tolerance_is_numpys_isclose(reference, candidate, atol, rtol):
+    close = np.allclose(candidate.astype(float), reference.astype(float), atol=atol, rtol=rtol)
+    assert (verdicts(reference, candidate, [Tolerance(atol=atol, rtol=rtol)]) == []) == close
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate", "expected"),
+    [
+        (X, X * (1 + 1e-6), []),
+        (X, X * 1.01, ["Tolerance"]),
+        (X * 1e-6, X * -1e-6, ["Tolerance"]),
+        (X * 1e6, X * 1e6 + 1, []),
+        ([0.0, 1.0], [1e-9, 1.0], []),
+        ([-1e9, 1.0, 2.0], [-1e9, 1.0, 3.0], ["Tolerance"]),
+        ([np.inf], [np.inf], ["NoInf"]),
+        ([np.inf], [1.0], ["NoInf", "Tolerance"]),
+        ([np.nan], [np.nan], ["NoNaN", "Tolerance"]),
+        (1.0, np.nan, ["NoNaN", "Tolerance"]),
+        ([2**53], [2**53 + 1], ["Tolerance"]),
+        (np.uint64(2**63), np.int64(2**63 - 1), ["Tolerance"]),
+        ([200000], [200001], ["Tolerance"]),
+        (np.int32(-(2**31)), np.int32(0), ["Tolerance"]),
+        (np.int32(7), np.int64(7), []),
+        ([True], [False], ["Tolerance"]),
+        (["é"], ["é".encode()], []),
+        ("a", "b", ["Tolerance"]),
+        ([1j], [-1j], ["Tolerance"]),
+        (np.array([np.nan], ml_dtypes.bfloat16), np.ones(1, ml_dtypes.bfloat16), ["NoNaN", "Tolerance"]),
+        (np.zeros((0, 4)), np.zeros((0, 4)), []),
+        (np.ones((1, 3)), np.ones(3), ["Shape"]),
+        ([1], [1.0], ["Type"]),
+    ],
+)
+def test_default_verdicts(reference, candidate, expected):
+    assert verdicts(reference, candidate) == expected
+
+
+def test_the_default_tolerance_follows_the_precision():
+    assert verdicts(X, X * 1.005, precision="fp16") == []
+    assert verdicts(X, X * 1.005) == verdicts(X, X * 1.1, precision="FP16") == ["Tolerance"]
+
+
+def test_a_failure_says_where_and_how_much():
+    result = Comparator().compare([{"y": X}, {"y": [[1.0, 2.0]]}], [{"y": X}, {"y": [[1.0, 2.5]]}])
+    (failure,) = result.failures
+    assert (failure.output, failure.validator, failure.iteration) == ("y", "Tolerance", 1)
+    assert "1 of 2 values" in failure.message
+    with pytest.raises(AssertionError, match=r"at \[0, 1\] the reference has 2.0 and the candidate 2.5") as raised:
+        result.raise_if_failed()
+    assert isinstance(raised.value, TrtkitError)
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate"),
+    [
+        ({}, {}),
+        ({"a": X, "b": X}, {"a": X}),
+        ({"a": X}, {"a": X, "b": X}),
+        ({"a": X}, {"a_1": X}),
+        ([{"a": X}] * 2, [{"a": X}]),
+    ],
+)
+def test_what_cannot_be_paired_fails(reference, candidate):
+    assert not Comparator().compare(reference, candidate)
+
+
+def test_validators_can_be_limited_but_every_output_needs_one():
+    reference, candidate = {"a": X, "b": X}, {"a": X, "b": X + 1}
+    assert Comparator([Tolerance(outputs=["a:0"]), NoNaN(), NoInf(outputs="b")]).compare(reference, candidate)
+    assert [f.output for f in Comparator([Tolerance(outputs="a")]).compare(reference, candidate).failures] == ["b"]
+    with pytest.raises(OptionError, match="Did you mean 'a'"):
+        Comparator([Tolerance(outputs="aa")]).compare(reference, candidate)
+
+
+def test_a_comparison_of_nothing_raises():
+    runner = OnnxRunner(convnet())
+    attempts = [
+        lambda: Comparator([]),
+        lambda: Comparator([NoNaN]),
+        lambda: Tolerance(atol=float("nan")),
+        lambda: Comparator().compare([], []),
+        lambda: Comparator().run([]),
+        lambda: Comparator().run([runner]),
+        lambda: Comparator().run([runner, runner], data=iter([])),
+        lambda: Comparator().run([FunctionRunner(dict), FunctionRunner(dict)]),
+    ]
+    for attempt in attempts:
+        with pytest.raises(TrtkitError):
+            attempt()
+
+
+def test_default_data_tells_x_from_relu():
+    relu = OnnxRunner(model("(float[N,8] x) => (float[N,8] y) { y = Relu(x) }"))
+    assert not Comparator().run([FunctionRunner(lambda feed: {"y": feed["x"]}), relu])
+
+
+def test_shared_buffers_hide_nothing():
+    buffer = np.empty(50, np.float32)
+
+    def scaled(factor):
+        return FunctionRunner(lambda feed: {"y": np.multiply(feed["x"], factor, out=buffer)})
+
+    def results(factor):
+        yield {"y": np.multiply(X, factor, out=buffer)}
+
+    in_place = FunctionRunner(lambda feed: {"y": np.abs(feed["x"], out=feed["x"])})
+    assert not Comparator().run([scaled(1), scaled(2)], [{"x": X}])
+    assert not Comparator().run([in_place, scaled(1)], [{"x": X}])
+    assert not Comparator().compare(results(1), results(2))
+
+
+def test_a_planted_fault_is_caught_and_the_runner_is_named(graph_runner):
+    faulty = convnet()
+    faulty.graph.node[0].input.pop()  # the bias
+    good, bad = (CreateTrtGraph(source, precision="FP16") for source in (convnet(), faulty))
+    result = Comparator().run([OnnxRunner(convnet()), graph_runner(good, name="good"), graph_runner(bad, name="bad")])
+    assert {(failure.runner, failure.iteration) for failure in result.failures} == {("bad", i) for i in range(3)}
+
+
+def test_default_data_fits_the_planned_shapes():
+    source, shapes = convnet("N,3,H,W"), ShapeRange((2, 3, 8, 8), (3, 3, 9, 9), (4, 3, 12, 12))
+    graph = CreateTrtGraph(source, input_shapes={"image": shapes}, on_new_shape="error")
+    assert Comparator().run([OnnxRunner(source), CpuRunner(graph)])
+
+
+def test_warm_up_and_timings():
+    calls = []
+    runners = [FunctionRunner(lambda feed: calls.append(1) or feed), FunctionRunner(dict)]
+    result = Comparator().run(runners, DataLoader(4, shapes={"x": (2,)}), warm_up=2)
+    assert len(calls) == 6
+    assert {name: len(times) for name, times in result.timings.items()} == {
+        "FunctionRunner #1": 4,
+        "FunctionRunner #2": 4,
+    }
+
+
+def test_a_bad_feed_is_placed():
+    runners = [OnnxRunner(convnet(), name="first"), OnnxRunner(convnet())]
+    with pytest.raises(FeedError, match="first, on feed 1"):
+        Comparator().run(runners, [{"image": noise(1, 3, 16, 16)}, {"image": noise(3)}])

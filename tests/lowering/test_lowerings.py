@@ -1,0 +1,62 @@
+import numpy as np
+import onnx_ir as ir
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.models import assert_agrees, engine_ops, model, noise
+from trtkit import CreateTrtGraph, OnnxRunner
+from trtkit.lowering import lower
+from trtkit.onnx.editing import editable_copy
+from trtkit.onnx.fold import fold_constants
+
+PER_CHANNEL = [(), (1,), (4, 1, 1), (1, 4, 1, 1)]
+OTHER = [(4,), (4, 1), (1, 4, 4, 4), (2, 1, 1, 1), (1, 1, 4, 1, 1)]
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["Mul", "Add"]), st.sampled_from(PER_CHANNEL + OTHER), st.booleans()),
+        min_size=1,
+        max_size=3,
+    ),
+    st.booleans(),
+)
+def test_only_per_channel_steps_fold_into_a_conv(steps, has_bias):
+    lines = [f"v0 = Conv(x, w{', b' * has_bias})"]
+    for index, (op, _, swapped) in enumerate(steps):
+        lines.append(f"v{index + 1} = {op}({', '.join([f'v{index}', f'c{index}'][:: -1 if swapped else 1])})")
+    constants = {f"c{index}": noise(*shape, seed=index) for index, (_, shape, _) in enumerate(steps)}
+    text = f"(float[1,2,4,4] x) => (float[] v{len(steps)}) {{ {' '.join(lines)} }}"
+    source = model(text, w=noise(4, 2, 1, 1), b=noise(4), **constants)
+    lowered = editable_copy(source)
+    fold_constants(lowered, {"x": (1, 2, 4, 4)})
+    lower(lowered)
+    folded = next((index for index, step in enumerate(steps) if step[1] in OTHER), len(steps))
+    assert len(lowered.graph) == 1 + len(steps) - folded
+    assert_agrees(source, OnnxRunner(ir.to_proto(lowered)))
+
+
+@pytest.mark.parametrize(("outputs", "ops"), [("", ["Conv"]), (", float[] conv", ["Conv", "BatchNormalization"])])
+def test_batch_norm_folds_unless_its_input_is_needed(graph_runner, outputs, ops):
+    text = f"(float[1,2,4,4] x) => (float[] y{outputs}) {{ conv = Conv(x, w) y = BatchNormalization<epsilon=0.1>(conv, g, b, m, v) }}"
+    source = model(text, w=noise(3, 2, 1, 1), g=noise(3, seed=1), b=noise(3, seed=2), m=noise(3), v=noise(3) ** 2)
+    graph = CreateTrtGraph(source)()
+    assert engine_ops(graph) == ops
+    assert_agrees(source, graph_runner(graph))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(uint8[4,5,3] x) => (float[] y) { t = Transpose<perm=[2,0,1]>(x) u = Unsqueeze(t, zero) f = Cast<to=1>(u) g = Sqrt(f) y = Neg(g) }",
+        "(float[7] x) => (int64[] y) { a = Neg(x) b = Abs(a) c = Sqrt(b) y = ArgMax<keepdims=0>(c) }",
+        "(float[7] x) => (int64[] y) { a = Neg(x) b = Abs(a) c = Sqrt(b) y = ArgMin<axis=-1>(c) }",
+    ],
+)
+def test_a_rewrite_removes_the_fallback(graph_runner, text):
+    source = model(text, zero=np.array([0]))
+    assert CreateTrtGraph(source, lower=False)().report.fallbacks
+    graph = CreateTrtGraph(source)()
+    assert not graph.report.fallbacks
+    assert_agrees(source, graph_runner(graph))

@@ -1,0 +1,50 @@
+import pytest
+
+import trtkit
+from tests.models import python
+
+FRAMEWORKS = "{'tensorflow', 'keras', 'tf2onnx', 'onnx', 'onnx_ir', 'onnxruntime', 'tensorrt', 'tensorrt_rtx', 'cuda'}"
+
+
+def test_importing_and_constructing_load_no_framework():
+    code = f"""
+        import sys
+        from trtkit import *
+        graph = LoadFrozenGraph("missing.pb")
+        converted = SaveTrtGraph(CreateTrtGraph(SaveOnnx(OnnxFromTf(graph), "a"), precision="fp16"), "b")
+        LoadKeras("m.keras"), LoadSavedModel("m"), LoadOnnx("m.onnx"), LoadTrtGraph("m"), Comparator(), DataLoader()
+        TfRunner(graph), OnnxRunner(graph), TrtRunner(converted), CpuRunner(converted)
+        print(sorted({FRAMEWORKS} & set(sys.modules)))
+    """
+    assert python(code) == "[]"
+
+
+def test_every_error_is_a_trtkit_error():
+    errors = [getattr(trtkit, name) for name in trtkit.__all__ if name.endswith("Error")]
+    assert len(errors) > 5
+    assert all(issubclass(error, trtkit.TrtkitError) for error in errors)
+
+
+@pytest.mark.parametrize(
+    ("missing", "use", "extra"),
+    [
+        (["tensorflow"], "LoadFrozenGraph('m.pb')()", "tensorflow"),
+        (["tensorflow", "keras"], "LoadKeras('m.keras')()", "tensorflow"),
+        (["tensorflow"], "LoadSavedModel('m')()", "tensorflow"),
+        (["tensorrt", "tensorrt_rtx"], "CreateTrtGraph(convnet())()", "rtx"),
+        (["tensorrt", "tensorrt_rtx"], "CreateTrtGraph(convnet())()", "tensorrt"),
+        (["cuda"], "TrtRunner(CreateTrtGraph(convnet())).__enter__()", "rtx"),
+    ],
+)
+def test_a_missing_package_names_the_install_line(missing, use, extra):
+    code = f"""
+        import sys
+        from tests.models import convnet
+        sys.modules.update(dict.fromkeys({missing}))
+        from trtkit import *
+        try:
+            {use}
+        except MissingPackageError as error:
+            print(error)
+    """
+    assert f'pip install "trtkit[{extra}]"' in python(code)

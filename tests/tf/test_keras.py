@@ -1,0 +1,138 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from benchmarks.networks import photographs, seeded_classifier
+from tests.models import infer, noise
+from trtkit import (
+    Comparator,
+    ConversionError,
+    CpuRunner,
+    CreateTrtGraph,
+    FileError,
+    FunctionRunner,
+    LoadKeras,
+    LoadSavedModel,
+    LoadTfFunction,
+    OnnxRunner,
+    TfRunner,
+)
+
+tf = pytest.importorskip("tensorflow")
+keras = pytest.importorskip("keras")
+layers = keras.layers
+
+
+def small():
+    keras.utils.set_random_seed(0)
+    hidden = [layers.Dense(8, "relu", name="dense"), layers.Dropout(0.5), layers.Dense(8, "tanh", name="dense_1")]
+    return keras.Sequential([keras.Input((4,), name="features"), *hidden, layers.Dense(3, name="logits")])
+
+
+def assert_matches(model, graph):
+    x = noise(1, 4)
+    np.testing.assert_allclose(infer(CpuRunner(graph), features=x)["logits"], model(x), atol=1e-5)
+
+
+def test_resnet50_is_one_fp16_engine_and_a_planted_fault_is_caught():
+    model = seeded_classifier("ResNet50", size=64)
+    feeds = [{"image": image[None]} for image in photographs(3, 64, seed=1)]
+    logits = [np.asarray(model([feed["image"]])) for feed in feeds]
+    assert np.abs(logits[0] - logits[1]).mean() > 0.1 * np.abs(logits[0]).mean()
+
+    graph = LoadKeras(model)
+    converted = CreateTrtGraph(graph, precision="FP16")()
+    assert (converted.report.engines, converted.report.fallbacks, converted.report.kept_in_fp32) == (1, (), ())
+    live = FunctionRunner(lambda feed: {"predictions": model([feed["image"]])})
+    with CpuRunner(converted) as runner:
+        Comparator().run([live, TfRunner(graph), runner], feeds).raise_if_failed()
+        kernel = model.get_layer("conv3_block2_2_conv").kernel
+        kernel.assign(kernel.numpy().transpose(1, 0, 2, 3))
+        assert len(Comparator().run([live, runner], feeds).failures) == len(feeds)
+
+
+def test_a_chain_follows_training_and_otherwise_runs_once():
+    model = small()
+    model.compile("sgd", "mse")
+    chain = CreateTrtGraph(LoadKeras(model))
+    for _ in range(2):
+        before, weights = chain(), model.get_weights()
+        model.evaluate(noise(8, 4), noise(8, 3), verbose=0)
+        assert chain() is before
+        np.testing.assert_equal(model.get_weights(), weights)
+        model.fit(noise(8, 4), noise(8, 3), verbose=0)
+        assert chain() is not before
+        assert_matches(model, chain)
+
+
+def test_a_model_is_a_value_wherever_it_comes():
+    model = small()
+    for source in (model, lambda: model, LoadKeras(lambda: model), pickle.loads(pickle.dumps(LoadKeras(model)))):
+        assert_matches(model, CreateTrtGraph(source))
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_files(tmp_path, name):
+    small().save(tmp_path / name)
+    assert_matches(small(), CreateTrtGraph(LoadKeras(tmp_path / name)))
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:3000])
+    with pytest.raises(FileError, match="truncated"):
+        LoadKeras(tmp_path / name)()
+    with pytest.raises(FileError, match="does not exist"):
+        LoadKeras(tmp_path / f"other_{name}")()
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_code_in_a_file_is_not_run(tmp_path, name):
+    keras.Sequential([keras.Input((2,)), layers.Lambda(lambda x: x * 2)]).save(tmp_path / name)
+    with pytest.raises(FileError, match="If you trust the file"):
+        LoadKeras(tmp_path / name)()
+
+
+def test_an_exported_model(tmp_path):
+    small().export(tmp_path, verbose=False)
+    x = noise(2, 4)
+    np.testing.assert_allclose(
+        infer(OnnxRunner(LoadSavedModel(tmp_path)), features=x)["output_0"], small()(x), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_several_inputs_and_outputs_keep_their_names(as_dict):
+    z, a = keras.Input((2,), name="z"), keras.Input((2,), name="a")
+    difference, total = layers.Subtract(name="minus")([z, a]), layers.Add(name="add")([z, a])
+    ends = ({"z": z, "a": a}, {"minus": difference, "add": total}) if as_dict else ([z, a], [difference, total])
+    outputs = infer(OnnxRunner(keras.Model(*ends)), z=[[5.0, 5.0]], a=[[1.0, 2.0]])
+    assert {name: array.tolist() for name, array in outputs.items()} == {"minus": [[4, 3]], "add": [[6, 7]]}
+
+
+def test_a_subclassed_model_needs_a_signature_until_it_has_been_called():
+    class Doubler(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(2)
+
+        def call(self, x):
+            return {"twice": self.dense(x) * 2}
+
+    model, x = Doubler(), noise(1, 3)
+    with pytest.raises(ConversionError, match="input_signature"):
+        LoadKeras(model)()
+    stated = infer(TfRunner(LoadKeras(model, input_signature=[tf.TensorSpec((None, 3), name="x")])), x=x)
+    np.testing.assert_allclose(stated["twice"], model(x)["twice"], rtol=1e-5)
+    np.testing.assert_allclose(infer(TfRunner(model), input_0=x)["twice"], stated["twice"], rtol=1e-5)
+
+
+def test_exclude_takes_layer_names():
+    converted = CreateTrtGraph(small(), exclude=["dense_1"], minimum_segment_size=1)()
+    assert all("/dense_1" in fallback.node for fallback in converted.report.fallbacks)
+    assert {fallback.op for fallback in converted.report.fallbacks} - {"BiasAdd"} == {"MatMul", "Tanh"}
+
+
+def test_a_tf_function_follows_its_variables():
+    gain = tf.Variable(2.0)
+    runner = OnnxRunner(LoadTfFunction(tf.function(lambda x: x * gain), [tf.TensorSpec((1,))]))
+    assert infer(runner, x=[1.0])["output_0"] == 2
+    gain.assign(3.0)
+    assert infer(runner, x=[1.0])["output_0"] == 3

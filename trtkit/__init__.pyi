@@ -1,0 +1,80 @@
+from ._version import __version__
+from .compare.comparator import Comparator
+from .compare.comparison import Comparison, Failure
+from .compare.validators import NoInf, NoNaN, Tolerance, Validator
+from .data import DataLoader
+from .errors import (
+    ComparisonError,
+    ConversionError,
+    FeedError,
+    FileError,
+    MissingPackageError,
+    NoEngineError,
+    NoGpuError,
+    OptionError,
+    RunError,
+    ShapeError,
+    TrtkitError,
+)
+from .graph.loaders import CreateTrtGraph, LoadTrtGraph, SaveTrtGraph
+from .graph.report import Fallback, Report, Segment
+from .graph.trt_graph import TrtGraph
+from .loader import Loader
+from .onnx.loaders import LoadOnnx, OnnxFromTf, SaveOnnx
+from .runners.base import Activation, Runner
+from .runners.converted import CpuRunner, TrtRunner, has_gpu
+from .runners.function import FunctionRunner
+from .runners.onnx import OnnxRunner
+from .runners.tf import TfRunner
+from .tensors import ShapeRange, TensorSpec
+from .tf.graph import TfGraph
+from .tf.loaders import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction
+
+__all__ = [
+    "Activation",
+    "Comparator",
+    "Comparison",
+    "ComparisonError",
+    "ConversionError",
+    "CpuRunner",
+    "CreateTrtGraph",
+    "DataLoader",
+    "Failure",
+    "Fallback",
+    "FeedError",
+    "FileError",
+    "FunctionRunner",
+    "LoadFrozenGraph",
+    "LoadKeras",
+    "LoadOnnx",
+    "LoadSavedModel",
+    "LoadTfFunction",
+    "LoadTrtGraph",
+    "Loader",
+    "MissingPackageError",
+    "NoEngineError",
+    "NoGpuError",
+    "NoInf",
+    "NoNaN",
+    "OnnxFromTf",
+    "OnnxRunner",
+    "OptionError",
+    "Report",
+    "RunError",
+    "Runner",
+    "SaveOnnx",
+    "SaveTrtGraph",
+    "Segment",
+    "ShapeError",
+    "ShapeRange",
+    "TensorSpec",
+    "TfGraph",
+    "TfRunner",
+    "Tolerance",
+    "TrtGraph",
+    "TrtRunner",
+    "TrtkitError",
+    "Validator",
+    "__version__",
+    "has_gpu",
+]

@@ -1,0 +1,85 @@
+"""Check a feed against a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trtkit.errors import FeedError, brief, listing
+from trtkit.tensors import Array, Arrays, TensorSpec, by_public_name, check_input_names, format_shape
+
+Feed = Mapping[str, Any]
+
+
+class FeedChecker:
+    """Turns feeds into arrays that suit `inputs`, or says why they do not."""
+
+    def __init__(self, inputs: Mapping[str, TensorSpec]) -> None:
+        self._inputs = inputs
+        self._last_accepted: list[tuple[str, np.dtype[Any], tuple[int, ...]]] | None = None
+
+    def __call__(self, feed: Feed) -> Arrays:
+        # A feed like the last one, the usual case, costs a few comparisons.
+        accepted = self._last_accepted
+        if accepted is not None and type(feed) is dict and len(feed) == len(accepted):
+            for name, dtype, shape in accepted:
+                array = feed.get(name)
+                if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
+                    break
+            else:
+                return feed
+        arrays = self._check(feed)
+        self._last_accepted = [(name, array.dtype, array.shape) for name, array in arrays.items()]
+        return arrays
+
+    def _check(self, feed: Feed) -> Arrays:
+        values = by_public_name(feed, "A feed", FeedError)
+        check_input_names(values, self._inputs, "The feed", FeedError)
+        if missing := [name for name in self._inputs if name not in values]:
+            needed = ", ".join(f"{name!r}: {self._inputs[name]}" for name in missing)
+            raise FeedError(f"The feed lacks {listing(missing)}. Add {needed}.")
+        return {name: _conform(name, values[name], spec) for name, spec in self._inputs.items()}
+
+
+def as_array(name: str, value: object) -> Array:
+    try:
+        # NumPy's fixed-width strings drop trailing zero bytes.
+        return np.asarray(value, dtype=object if _is_text(value) else None)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise FeedError(f"Tensor {name!r} is not an array: {brief(error)}") from error
+
+
+def _is_text(value: object) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, str | bytes)
+
+
+def _conform(name: str, value: object, spec: TensorSpec) -> Array:
+    array = as_array(name, value)
+    if spec.dtype == object and array.dtype.kind in "SUT":
+        array = array.astype(object)
+    elif not hasattr(value, "dtype") and _literal_fits(array, spec.dtype):
+        array = array.astype(spec.dtype)
+    if array.dtype != spec.dtype:
+        raise FeedError(
+            f"Input {name!r} has dtype {array.dtype}, but the model takes {spec.dtype}. "
+            f"Convert it with numpy.asarray(value).astype('{spec.dtype}')."
+        )
+    if spec.shape is not None and not spec.admits(array.shape):
+        problem = f"Input {name!r} has shape {array.shape}, but the model takes {format_shape(spec.shape)}"
+        if array.ndim != len(spec.shape):
+            advice = "Add the batch axis with value[None]" if spec.admits((1, *array.shape)) else "Reshape it"
+            raise FeedError(f"{problem}: rank {len(spec.shape)}, not {array.ndim}. {advice}.")
+        axis = next(axis for axis, size in enumerate(spec.shape) if size not in (None, array.shape[axis]))
+        raise FeedError(f"{problem}: axis {axis} must have size {spec.shape[axis]}, not {array.shape[axis]}.")
+    return array
+
+
+def _literal_fits(array: Array, dtype: np.dtype[Any]) -> bool:
+    """Python's numbers and lists have no width of their own, so they take the input's if they fit."""
+    if array.size == 0 or dtype.kind == "f":
+        return array.dtype.kind in "iuf"
+    return array.dtype.kind in "iu" and dtype.kind in "iu" and np.array_equal(array.astype(dtype), array)

@@ -1,0 +1,1 @@
+"""Convert a model to a `TrtGraph`: plan, partition, build, report and save."""

@@ -1,0 +1,109 @@
+"""The pipeline from an ONNX model and a shape plan to a `Program`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import onnx_ir as ir
+
+from trtkit import lowering
+from trtkit.errors import ConversionError, NoEngineError, RunError, ShapeError
+from trtkit.graph.bounds import TensorBounds
+from trtkit.graph.flops import count_flops
+from trtkit.graph.options import Options, ShapePlan, envelope
+from trtkit.graph.partition import Part, extract
+from trtkit.graph.placement import Built, Placement
+from trtkit.graph.program import Program, Step
+from trtkit.graph.report import Fallback, Report, Segment
+from trtkit.onnx.editing import name_of
+from trtkit.onnx.fold import fold_constants
+from trtkit.onnx.io import declared_spec, serialize
+from trtkit.onnx.origins import origins
+from trtkit.onnx.session import open_session
+from trtkit.precision.emulation import uses_fp16
+from trtkit.precision.policy import keep_in_fp32
+from trtkit.tensors import public_name
+from trtkit.trt.builder import Builder
+
+_MOST_REASONS = 6
+
+
+def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Builder) -> Program:
+    """Consumes `model`."""
+    ranges = {name: envelope(planned) for name, planned in shapes.items()}
+    described = {name: " or ".join(map(str, planned)) for name, planned in shapes.items()}
+    try:
+        fold_constants(model, {name: whole.fixed for name, whole in ranges.items()})
+        if options.lower:
+            lowering.lower(model)
+        bounds = TensorBounds(model, ranges)
+    except ShapeError as error:
+        raise ShapeError(f"The model cannot run on {described}: {error}. Use shapes that suit it.") from error
+
+    kept = keep_in_fp32(model.graph) if options.precision == "FP16" else {}
+    placed, outside = Placement(model, bounds, options, kept, builder).run()
+    inside = [node for node in model.graph if node not in outside]
+    fallbacks = _in_source_terms(outside)
+    steps = tuple(_step(model, part, built, bounds) for part, built in placed)
+    if not inside:
+        raise _no_engine(fallbacks)
+
+    library = builder.library
+    arithmetic = "TF32" if options.precision == "FP32" and not library.can_disable_tf32 else options.precision
+    flops = {node: count_flops(node, bounds.typical) for node in model.graph}
+    total = sum(flops.values())
+    report = Report(
+        engines=sum(step.plan is not None for step in steps),
+        segments=tuple(_segment(part) for part, _ in placed),
+        fallbacks=fallbacks,
+        flop_share=sum(flops[node] for node in inside) / total if total else len(inside) / len(flops),
+        precision=options.precision,
+        arithmetic="FP16" if uses_fp16(model.graph) else arithmetic,
+        kept_in_fp32=_in_source_terms({node: kept[name_of(node)] for node in inside if node.name in kept}),
+        shapes=described,
+        tensorrt=f"{library.package} {library.version}",
+    )
+    outputs = {name_of(value): declared_spec(ir.serde.serialize_value(value)) for value in model.graph.outputs}
+    return Program(steps, shapes, outputs, library.package, library.version, report)
+
+
+def _step(model: ir.Model, part: Part, built: Built | None, bounds: TensorBounds) -> Step:
+    inputs, outputs = tuple(map(name_of, part.inputs)), tuple(map(name_of, part.outputs))
+    if built is not None:
+        inner = {name_of(v): found for v in part.inputs if not v.is_graph_input() and (found := bounds.shape(v))}
+        return Step(inputs, outputs, inner, built.model, built.plan)
+    content = serialize(ir.to_proto(extract(model, part)))
+    try:
+        open_session(content, brief_use=True)
+    except RunError as error:
+        raise ConversionError(
+            f"Part of the model runs on neither TensorRT nor ONNX Runtime. {error} Write that part with other ops."
+        ) from error
+    return Step(inputs, outputs, {}, content, None)
+
+
+def _segment(part: Part) -> Segment:
+    return Segment(
+        "tensorrt" if part.in_engine else "onnxruntime",
+        nodes=tuple(dict.fromkeys(origins(node)[0].name for node in part.nodes)),
+        inputs=tuple(public_name(name_of(value)) for value in part.inputs),
+        outputs=tuple(public_name(name_of(value)) for value in part.outputs),
+    )
+
+
+def _in_source_terms(reasons: Mapping[ir.Node, str]) -> tuple[Fallback, ...]:
+    """One entry for each source node. Causes come before their consequences, so the first reason stands."""
+    entries: dict[str, Fallback] = {}
+    for node, reason in reasons.items():
+        name, op = origins(node)[0]
+        entries.setdefault(name, Fallback(name, op, reason))
+    return tuple(entries.values())
+
+
+def _no_engine(fallbacks: Iterable[Fallback]) -> NoEngineError:
+    examples: dict[str, Fallback] = {}
+    for fallback in fallbacks:
+        examples.setdefault(fallback.reason, fallback)
+    lines = [f"  {entry.node!r} ({entry.op}): {entry.reason}" for entry in examples.values()][:_MOST_REASONS]
+    advice = "Change these ops, exclude less or lower minimum_segment_size; or run the model with OnnxRunner."
+    return NoEngineError("\n".join(["No TensorRT engine was built: every node stays outside.", *lines, advice]))

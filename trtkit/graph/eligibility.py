@@ -1,0 +1,34 @@
+"""The nodes to keep from TensorRT without asking it, mostly because it would accept them and be wrong."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from trtkit.onnx.editing import is_op, nested_nodes, written
+from trtkit.onnx.exclusion import exclusion_reason
+
+_TYPES = {
+    *(ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT8E4M3FN, ir.DataType.BOOL),
+    *(ir.DataType.INT4, ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32, ir.DataType.INT64),
+}
+
+
+def reason_to_keep_out(node: ir.Node) -> str | None:
+    return exclusion_reason(node) or next(filter(None, map(_reason, nested_nodes(node))), None)
+
+
+def _reason(node: ir.Node) -> str | None:
+    if is_op(node, "NonMaxSuppression"):
+        return "TensorRT's NonMaxSuppression is not exact: it looks only at the 5,000 best boxes"
+    if is_op(node, "NonZero"):
+        return "the size of its result depends on the data"
+    for value in (*node.inputs, *written(node)):
+        if value is None or value.type is None:
+            continue
+        if not isinstance(value.type, ir.TensorType):
+            return "TensorRT has no sequences or optional values"
+        if value.dtype == ir.DataType.DOUBLE:
+            return "TensorRT would compute float64 in float32"
+        if value.dtype not in _TYPES:
+            return f"TensorRT has no {value.type.dtype.name.lower()} type"
+    return None

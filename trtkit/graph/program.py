@@ -1,0 +1,34 @@
+"""A model converted for one set of shapes: all that a runner needs, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from trtkit.graph.options import ShapePlan
+from trtkit.graph.report import Report
+from trtkit.tensors import Shape, ShapeRange, TensorSpec
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step:
+    """A segment, as an ONNX model and, if it is on TensorRT, as the engine built from just that model."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    shapes: dict[str, ShapeRange]  # what the engine takes from earlier steps
+    model: bytes
+    plan: bytes | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    steps: tuple[Step, ...]
+    shapes: ShapePlan
+    outputs: dict[str, TensorSpec]  # by the names that the steps use
+    package: str
+    version: str
+    report: Report
+
+    def covers(self, shapes: Mapping[str, Shape]) -> bool:
+        return all(any(shapes[name] in planned for planned in ranges) for name, ranges in self.shapes.items())

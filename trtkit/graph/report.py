@@ -1,0 +1,143 @@
+"""What a conversion did."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+import io
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+_FORMAT = 1
+_MOST_NAMES = 3
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A run of nodes on one backend: `"tensorrt"` or `"onnxruntime"`."""
+
+    backend: str
+    nodes: tuple[str, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A node that does not run as asked, in the source model's terms."""
+
+    node: str
+    op: str
+    reason: str
+
+
+class _Table(NamedTuple):
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Prints as a table and renders in Jupyter.
+
+    Attributes:
+        engines: How many TensorRT engines were built.
+        segments: In running order.
+        fallbacks: Every node outside an engine.
+        flop_share: The share of the arithmetic inside engines, from 0 to 1.
+        precision: The precision that was asked for.
+        arithmetic: The coarsest precision that the engines really compute in.
+        kept_in_fp32: The nodes inside FP16 engines that stay in FP32.
+        shapes: The shapes planned for each input.
+        tensorrt: The package and version that built the engines.
+    """
+
+    engines: int
+    segments: tuple[Segment, ...]
+    fallbacks: tuple[Fallback, ...]
+    flop_share: float
+    precision: str
+    arithmetic: str
+    kept_in_fp32: tuple[Fallback, ...]
+    shapes: dict[str, str]
+    tensorrt: str
+
+    def to_json(self) -> str:
+        return json.dumps({"format": _FORMAT, **dataclasses.asdict(self)}, indent=2)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Report:
+        fields: dict[str, Any] = json.loads(text)
+        del fields["format"]
+        fields["segments"] = tuple(
+            Segment(s["backend"], tuple(s["nodes"]), tuple(s["inputs"]), tuple(s["outputs"]))
+            for s in fields["segments"]
+        )
+        for key in ("fallbacks", "kept_in_fp32"):
+            fields[key] = tuple(Fallback(**entry) for entry in fields[key])
+        return cls(**fields)
+
+    def __repr__(self) -> str:
+        from rich import box
+        from rich.console import Console
+        from rich.table import Column, Table
+
+        text = io.StringIO()
+        console = Console(file=text, width=110, markup=False, emoji=False, color_system=None, force_jupyter=False)
+        for header, rows in self._tables():
+            table = Table(*(Column(title, overflow="fold") for title in header), box=box.ASCII2)
+            for row in rows:
+                table.add_row(*map(_printable, row))
+            console.print(table)
+        return "\n".join([*map(_printable, self._summary()), text.getvalue().rstrip()])
+
+    def _repr_html_(self) -> str:
+        def row(cells: tuple[str, ...], tag: str) -> str:
+            return "<tr>" + "".join(f'<{tag} style="text-align:left">{html.escape(c)}</{tag}>' for c in cells) + "</tr>"
+
+        tables = (row(header, "th") + "".join(row(cells, "td") for cells in rows) for header, rows in self._tables())
+        return f"<p>{'<br>'.join(map(html.escape, self._summary()))}</p>" + "".join(
+            f"<table>{t}</table>" for t in tables
+        )
+
+    def _summary(self) -> list[str]:
+        # Rounding up to 100% would hide a fallback.
+        share = min(self.flop_share, 0.999) if self.fallbacks else self.flop_share
+        lines = [
+            f"{_counted(self.engines, 'TensorRT engine')} in {self.precision}, built by {self.tensorrt}.",
+            f"{share:.1%} of the arithmetic is in engines; {_counted(len(self.fallbacks), 'node')} outside.",
+            *(f"Input {name}: {shapes}" for name, shapes in self.shapes.items()),
+        ]
+        if self.arithmetic != self.precision:
+            causes = {"TF32": "this TensorRT cannot turn TF32 off", "FP16": "the model itself holds FP16 values"}
+            lines.append(f"The engines compute in {self.arithmetic}: {causes[self.arithmetic]}.")
+        return lines
+
+    def _tables(self) -> list[_Table]:
+        segments: list[tuple[str, ...]] = [
+            (str(index), s.backend, str(len(s.nodes)), _some(s.inputs), _some(s.outputs))
+            for index, s in enumerate(self.segments)
+        ]
+        tables = [_Table(("segment", "backend", "nodes", "inputs", "outputs"), segments)]
+        for title, entries in (("outside the engines", self.fallbacks), ("kept in FP32", self.kept_in_fp32)):
+            groups: dict[str, list[str]] = {}
+            for entry in entries:
+                groups.setdefault(entry.reason, []).append(f"{entry.node} ({entry.op})")
+            if groups:
+                tables.append(_Table((title, "because"), [(_some(tuple(n)), why) for why, n in groups.items()]))
+        return tables
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _some(names: tuple[str, ...]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def _printable(text: str) -> str:
+    """A name from a model must not steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,1 @@
+"""Load, save, analyse and edit ONNX models."""

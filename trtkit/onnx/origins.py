@@ -1,0 +1,32 @@
+"""What each ONNX node was in the user's model, so that reports and `exclude` speak in its terms."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+_KEY = "trtkit.origins"
+
+
+class Origin(NamedTuple):
+    name: str
+    op: str
+
+
+def origins(node: ir.Node) -> list[Origin]:
+    """The source nodes that this one stands for, the chief one first. By default it stands for itself."""
+    if _KEY in node.metadata_props:
+        return [Origin(*origin) for origin in json.loads(node.metadata_props[_KEY])]
+    return [Origin(node.name or "", node.op_type)]
+
+
+def set_origins(node: ir.Node, found: Iterable[Origin]) -> None:
+    node.metadata_props[_KEY] = json.dumps(list(dict.fromkeys(found)))
+
+
+def describe(node: ir.Node) -> str:
+    name, op = origins(node)[0]
+    return f"{name!r} ({op})"

@@ -1,0 +1,170 @@
+"""Work out every value's type and shape, and its content where no feed can change it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from trtkit.errors import RunError, ShapeError, brief
+from trtkit.onnx.editing import is_op, name_of, reads, static_shape, subgraphs, written
+from trtkit.onnx.origins import describe
+from trtkit.onnx.session import Session, open_session
+from trtkit.tensors import Array
+
+# Random ops must draw anew, and TensorRT needs to see quantisation.
+_NEVER_EVALUATED = {
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"),
+    *("Dropout", "QuantizeLinear", "DequantizeLinear", "Loop", "Scan", "If"),
+}
+_WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
+_MOST_GROWTH = 1 << 20  # elements by which a computed constant may outgrow its inputs
+_LARGEST_SHAPE_OPERAND = 64
+
+
+def propagate(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]]) -> None:
+    """Annotate the main graph's values for these input shapes; raise `ShapeError` if the model rejects them."""
+    for value in model.graph.inputs:
+        value.shape = ir.Shape(input_shapes[name_of(value)])
+    for node in model.graph:
+        _infer(model, node)
+        for value, array in zip(written(node), _evaluate(model, node) or (), strict=False):
+            value.const_value = ir.tensor(array, name=value.name)
+            value.dtype, value.shape = value.const_value.dtype, ir.Shape(array.shape)
+
+
+def probe(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]]) -> dict[str, ir.Value]:
+    """Each value as it would be for these input shapes. The model stays as it is."""
+    copy = model.clone()
+    propagate(copy, input_shapes)
+    return ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
+
+
+def _infer(model: ir.Model, node: ir.Node) -> None:
+    known = all(value.type is not None for value in reads(node))
+    version = model.opset_imports.get(node.domain, 1)
+    inferred: dict[str, onnx.TypeProto] = {}
+    if known and onnx.defs.has(node.op_type, version, node.domain):
+        inferred = _infer_with_onnx(model, node, onnx.defs.get_schema(node.op_type, version, node.domain))
+    elif known:
+        inferred = _infer_with_onnxruntime(model, node)
+
+    for value in written(node):
+        found = inferred.get(name_of(value), onnx.TypeProto())
+        value.type = ir.serde.deserialize_type_proto_for_type(found) or value.type
+        shape = ir.serde.deserialize_type_proto_for_shape(found)
+        # A stated shape may be stale, so it counts only where inference is known to give up.
+        value.shape = _merged(shape, value.shape if subgraphs(node) else None)
+    _check_sizes(node)
+
+
+def _merged(inferred: ir.Shape | None, stated: ir.Shape | None) -> ir.Shape | None:
+    sources = [shape for shape in (inferred, stated) if shape is not None]
+    if not sources:
+        return None
+    axes = zip(*(shape for shape in sources if len(shape) == len(sources[0])), strict=True)
+    return ir.Shape([next((size for size in sizes if isinstance(size, int)), None) for sizes in axes])
+
+
+def _infer_with_onnx(model: ir.Model, node: ir.Node, schema: onnx.defs.OpSchema) -> dict[str, onnx.TypeProto]:
+    operands = {
+        name_of(value): ir.serde.serialize_tensor(value.const_value)
+        for value in reads(node)
+        if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_OPERAND
+    }
+    try:
+        return onnx.shape_inference.infer_node_outputs(
+            schema,
+            ir.serde.serialize_node(node),
+            {name_of(value): ir.serde.serialize_value(value).type for value in reads(node)},
+            operands,
+            opset_imports=_opsets(model),
+            ir_version=model.ir_version,
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        # A branch that does not suit these shapes may never be taken.
+        if "[ShapeInferenceError]" in str(error) and not subgraphs(node):
+            raise _conflict(node, brief(str(error).rpartition("[ShapeInferenceError]")[2])) from error
+        return {}
+
+
+def _infer_with_onnxruntime(model: ir.Model, node: ir.Node) -> dict[str, onnx.TypeProto]:
+    """For the ops that ONNX Runtime adds to the standard."""
+    inferred = {}
+    with contextlib.suppress(RunError):
+        for output in open_session(_alone(model, node), brief_use=True).get_outputs():
+            if output.type.startswith("tensor("):
+                dtype = onnx.TensorProto.DataType.Value(output.type[len("tensor(") : -1].upper())
+                # It gives [] both for a scalar and for an unknown rank.
+                inferred[output.name] = onnx.helper.make_tensor_type_proto(dtype, output.shape or None)
+    return inferred
+
+
+def _check_sizes(node: ir.Node) -> None:
+    """Conflicts that ONNX's inference lets through."""
+    if not is_op(node, "Reshape", *_WINDOWED) or node.inputs[0] is None:
+        return
+    before, after = static_shape(node.inputs[0]), static_shape(node.outputs[0])
+    if before is None or after is None:
+        return
+    if node.op_type == "Reshape":
+        if math.prod(before) != math.prod(after):
+            raise _conflict(node, f"it reshapes to {after}")
+    elif min(after[2:]) < 1:
+        raise _conflict(node, "its window is larger than its input")
+    elif node.op_type == "Conv" and node.inputs[1] is not None and (weights := static_shape(node.inputs[1])):
+        channels = weights[1] * node.attributes.get_int("group", 1)
+        if before[1] != channels:
+            raise _conflict(node, f"it takes {channels} channels")
+
+
+def _conflict(node: ir.Node, cause: str) -> ShapeError:
+    shapes = ", ".join(str(value.shape) for value in reads(node))
+    return ShapeError(f"node {describe(node)} cannot take inputs of shapes {shapes}: {cause.rstrip('.')}")
+
+
+def _evaluate(model: ir.Model, node: ir.Node) -> list[Array] | None:
+    if is_op(node, "Shape", "Size"):
+        return _read_shape(node)
+    operands = {name_of(value): value.const_value for value in reads(node)}
+    if node.domain or node.op_type in _NEVER_EVALUATED or None in operands.values():
+        return None
+    if not all(isinstance(value.type, ir.TensorType) for value in written(node)):
+        return None
+    arrays = {name: tensor.numpy() for name, tensor in operands.items() if tensor is not None}
+    size = sum(math.prod(static_shape(value) or ()) for value in written(node))
+    if operands and size > sum(array.size for array in arrays.values()) + _MOST_GROWTH:
+        return None
+    try:
+        results = list(Session(_alone(model, node), brief_use=True).run(arrays).values())
+    except RunError:
+        return None  # the node stays, and its backend decides
+    return None if any(result.dtype.kind == "O" for result in results) else results
+
+
+def _read_shape(node: ir.Node) -> list[Array] | None:
+    if node.inputs[0] is None or (shape := node.inputs[0].shape) is None:
+        return None
+    sizes = list(shape)[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
+    if not all(isinstance(size, int) for size in sizes):
+        return None
+    array = np.array(sizes, np.int64)
+    return [array if node.op_type == "Shape" else np.asarray(array.prod())]
+
+
+def _alone(model: ir.Model, node: ir.Node) -> bytes:
+    graph = onnx.helper.make_graph(
+        [ir.serde.serialize_node(node)],
+        "node",
+        [ir.serde.serialize_value(value) for value in reads(node)],
+        [onnx.ValueInfoProto(name=value.name) for value in written(node)],
+    )
+    return onnx.helper.make_model(graph, opset_imports=_opsets(model), ir_version=model.ir_version).SerializeToString()
+
+
+def _opsets(model: ir.Model) -> list[onnx.OperatorSetIdProto]:
+    return [onnx.helper.make_opsetid(domain, version) for domain, version in model.opset_imports.items()]

@@ -1,0 +1,52 @@
+"""ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from trtkit.errors import RunError, brief
+from trtkit.tensors import Array, Arrays
+
+_FATAL_ONLY = 4  # it logs what it also raises
+
+
+def open_session(model: bytes, *, brief_use: bool = False) -> Any:
+    """`brief_use` skips the optimisations and the threads that only pay over many runs."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    # Spinning threads would take the cores from the segment or the runner that comes next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if brief_use:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = 1
+    try:
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no base class
+        raise RunError(f"ONNX Runtime {onnxruntime.__version__} cannot load the model: {brief(error)}") from error
+
+
+class Session:
+    """A model that takes and gives arrays by its own names."""
+
+    def __init__(self, model: bytes, *, brief_use: bool = False) -> None:
+        self._session = open_session(model, brief_use=brief_use)
+        self._outputs = [value.name for value in self._session.get_outputs()]
+        self._text_inputs = [value.name for value in self._session.get_inputs() if value.type == "tensor(string)"]
+
+    def run(self, feed: Arrays) -> Arrays:
+        try:
+            if self._text_inputs:
+                feed = feed | {name: _decoded(feed[name]) for name in self._text_inputs}
+            return dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
+        except Exception as error:
+            shapes = {name: np.shape(array) for name, array in feed.items() if isinstance(array, np.ndarray)}
+            raise RunError(f"ONNX Runtime failed on inputs of shapes {shapes}: {brief(error)}") from error
+
+
+def _decoded(text: Array) -> Array:
+    """Given bytes, ONNX Runtime would pass on their `repr`."""
+    items = [item.decode() if isinstance(item, bytes) else item for item in text.flat]
+    return np.array(items, dtype=object).reshape(text.shape)

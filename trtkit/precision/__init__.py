@@ -1,0 +1,1 @@
+"""Precision as a graph rewrite, and its emulation on the CPU."""

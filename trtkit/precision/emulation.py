@@ -1,0 +1,60 @@
+"""Make a graph round and overflow on the CPU as it does on the GPU.
+
+ONNX Runtime's CPU provider runs chains of FP16 nodes in FP32 and drops the casts between them, which
+hides overflow. Here every value is held in FP32 and rounded by explicit nodes that it must keep.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from trtkit.onnx.editing import add_constant, convert_output, insert_before, is_op, subgraphs, written
+from trtkit.onnx.io import serialize
+from trtkit.precision.policy import MATRIX_OPS
+
+FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+
+
+def uses_fp16(graph: ir.Graph) -> bool:
+    return any(value.dtype == HALF for node in graph.all_nodes() for value in node.outputs)
+
+
+def emulated(segment: bytes, precision: str) -> bytes:
+    model = ir.from_proto(onnx.ModelProto.FromString(segment))
+    if precision == "TF32":
+        _emulate_tf32(model)
+    _emulate_fp16(model)
+    return serialize(ir.to_proto(model))
+
+
+def _emulate_fp16(model: ir.Model) -> None:
+    """Run each FP16 node in FP32, between casts from and to FP16."""
+    widened: dict[ir.Value, ir.Value] = {}
+    for node in list(model.graph):
+        if is_op(node, "Cast") or subgraphs(node):
+            continue
+        halves = {i: value for i, value in enumerate(node.inputs) if value is not None and value.dtype == HALF}
+        for index, value in halves.items():
+            if value not in widened:
+                widened[value] = insert_before(node, "Cast", [value], FLOAT, to=FLOAT)
+            node.replace_input_with(index, widened[value])
+        for value in written(node) if halves and "dtype" not in node.attributes else ():
+            if value.dtype == HALF:
+                value.type = ir.TensorType(FLOAT)
+                convert_output(value, "Cast", HALF, to=HALF)
+
+
+def _emulate_tf32(model: ir.Model) -> None:
+    """Round the operands of matrix products to TF32's 11 significant bits."""
+    splitter = add_constant(model.graph, np.array(2**13 + 1, np.float32))
+    for node in list(model.graph):
+        for index, value in enumerate(node.inputs[:2] if is_op(node, *MATRIX_OPS) else ()):
+            if value is not None and value.dtype == FLOAT:
+                # Veltkamp's splitting. It gives NaN for the very largest values, which stay as they are.
+                scaled = insert_before(node, "Mul", [value, splitter], FLOAT)
+                excess = insert_before(node, "Sub", [scaled, value], FLOAT)
+                rounded = insert_before(node, "Sub", [scaled, excess], FLOAT)
+                failed = insert_before(node, "IsNaN", [rounded], ir.DataType.BOOL)
+                node.replace_input_with(index, insert_before(node, "Where", [failed, value, rounded], FLOAT))

@@ -1,0 +1,139 @@
+"""The base class of runners."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from trtkit.errors import OptionError, RunError
+from trtkit.feeds import Feed, FeedChecker
+from trtkit.tensors import Arrays, Shape, TensorSpec
+
+
+@dataclass(frozen=True)
+class Activation:
+    """What a runner offers while it is active."""
+
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    run: Callable[[Arrays], Arrays]
+    precision: str = "FP32"
+    typical_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    check: Callable[[Feed], Arrays] | None = None  # by default, against `inputs`
+    # For a runner that works in the background: begins a call, whose result waits for the outputs.
+    start: Callable[[Arrays], Callable[[], Arrays]] | None = None
+
+
+class Runner(abc.ABC):
+    """Runs a model inside a `with` block. Blocks may nest, and a runner may be entered again.
+
+    A subclass implements `_activate`.
+    """
+
+    _activation: Activation | None
+
+    def __init__(self, *, name: str | None = None) -> None:
+        if not isinstance(name, str | None):
+            raise OptionError(f"name must be text, not {name!r}.")
+        self.name = name or type(self).__name__
+        self._reset()
+
+    @abc.abstractmethod
+    def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
+        """Load the model, and put whatever must be released on `cleanup`."""
+
+    def __enter__(self) -> Self:
+        with self._lock:
+            if self._activation is None:
+                with contextlib.ExitStack() as cleanup:
+                    activation = self._activate(cleanup)
+                    self._cleanup = cleanup.pop_all()
+                self._check = activation.check or FeedChecker(activation.inputs)
+                self._activation = activation
+            self._depth += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._depth -= 1
+            if self._depth == 0:
+                self._activation = None
+                self._cleanup.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is inactive."""
+        transient = ("_lock", "_depth", "_activation", "_cleanup", "_check")
+        return {name: value for name, value in vars(self).items() if name not in transient}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._reset()
+
+    @property
+    def inputs(self) -> dict[str, TensorSpec]:
+        return dict(self._active().inputs)
+
+    @property
+    def outputs(self) -> dict[str, TensorSpec]:
+        return dict(self._active().outputs)
+
+    @property
+    def precision(self) -> str:
+        """The coarsest arithmetic in use, which sets the default tolerance."""
+        return self._active().precision
+
+    @property
+    def typical_shapes(self) -> dict[str, Shape]:
+        """The input shapes that the runner is tuned for, where it has any."""
+        return dict(self._active().typical_shapes)
+
+    def infer(self, feed: Feed) -> Arrays:
+        """The outputs, as arrays that the caller owns. The feed is never written to."""
+        return self._active().run(self._check(feed))
+
+    def infer_many(self, feeds: Iterable[Feed]) -> Iterator[Arrays]:
+        """The outputs for each feed, in order.
+
+        `TrtRunner` reads one feed ahead, to copy it while the GPU works on the one before.
+        """
+        if self._active().start is None:
+            return map(self.infer, feeds)
+        return self._overlapped(feeds)
+
+    def _overlapped(self, feeds: Iterable[Feed]) -> Iterator[Arrays]:
+        started = map(self._start, feeds)
+        pending = next(started, None)
+        try:
+            while pending is not None:
+                finish, pending = pending, None
+                try:
+                    pending = next(started, None)
+                except Exception:
+                    yield finish()  # a bad feed does not cost the result before it
+                    raise
+                yield finish()
+        finally:
+            if pending is not None:
+                pending()
+
+    def _start(self, feed: Feed) -> Callable[[], Arrays]:
+        start = self._active().start
+        assert start is not None
+        return start(self._check(feed))
+
+    def _active(self) -> Activation:
+        if (activation := self._activation) is None:
+            raise RunError(f"{self.name} is not active. Use it inside a block: `with runner: runner.infer(feed)`.")
+        return activation
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._activation = None

@@ -1,0 +1,86 @@
+"""Run a `TrtGraph`, on the GPU or in emulation on the CPU."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from trtkit.errors import MissingPackageError, NoGpuError, RunError
+from trtkit.feeds import FeedChecker
+from trtkit.graph.loaders import check_graph_source, resolve_graph
+from trtkit.graph.program import Step
+from trtkit.graph.trt_graph import TrtGraph
+from trtkit.loader import Source
+from trtkit.runners.base import Activation, Runner
+
+if TYPE_CHECKING:
+    from trtkit.runners.pipeline import Executor
+
+
+def has_gpu() -> bool:
+    """Whether there is a GPU for `TrtRunner`."""
+    try:
+        from trtkit.trt.cuda import first_gpu
+
+        first_gpu()
+    except (MissingPackageError, NoGpuError):
+        return False
+    return True
+
+
+class _GraphRunner(Runner):
+    _works_in_background = False
+
+    def __init__(self, trt_graph: Source[TrtGraph], *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        check_graph_source(trt_graph, type(self).__name__)
+        self._source = trt_graph
+
+    def _open(
+        self, graph: TrtGraph, open_engine: Callable[[Step], Executor], precision: str, cleanup: contextlib.ExitStack
+    ) -> Activation:
+        from trtkit.runners.pipeline import Pipeline
+
+        pipeline = Pipeline(graph, open_engine)
+        cleanup.callback(pipeline.close)
+        typical = {name: ranges[0].opt for name, ranges in graph.program.shapes.items()}
+        check, start = FeedChecker(graph.accepts), pipeline.start if self._works_in_background else None
+        return Activation(graph.inputs, graph.outputs, pipeline.run, precision, typical, check, start)
+
+
+class TrtRunner(_GraphRunner):
+    """Runs a `TrtGraph` on the GPU. Without one it raises; it never falls back."""
+
+    _works_in_background = True
+
+    def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
+        from trtkit.trt.cuda import first_gpu
+        from trtkit.trt.engine import Engine
+        from trtkit.trt.library import find_tensorrt
+
+        gpu = first_gpu()  # before the conversion, which may take minutes
+        graph = resolve_graph(self._source, "TrtRunner")
+        library = find_tensorrt(graph.program.package)
+        if library.version != graph.program.version:
+            raise RunError(
+                f"The engines were built by {graph.report.tensorrt}, but {library.version} is installed. "
+                "Convert the model again, or install that version."
+            )
+        return self._open(graph, lambda step: Engine(library, gpu, step.plan or b""), graph.report.arithmetic, cleanup)
+
+
+class CpuRunner(_GraphRunner):
+    """Runs the graph that the engines were built from, segment by segment, on ONNX Runtime.
+
+    FP32 is true FP32. TF32 and FP16 round, and FP16 overflows, as on a GPU.
+    """
+
+    def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
+        from trtkit.precision.emulation import emulated
+        from trtkit.runners.pipeline import CpuExecutor
+
+        graph = resolve_graph(self._source, "CpuRunner")
+        report = graph.report
+        precision = "FP16" if report.arithmetic == "FP16" else report.precision
+        return self._open(graph, lambda step: CpuExecutor(emulated(step.model, report.precision)), precision, cleanup)

@@ -1,0 +1,43 @@
+"""Run a model on ONNX Runtime."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from trtkit.onnx.loaders import as_onnx, check_model_source, resolve_model
+from trtkit.runners.base import Activation, Runner
+from trtkit.tensors import Arrays, by_public_name, public_name
+
+
+class OnnxRunner(Runner):
+    """Runs an ONNX or TensorFlow model on ONNX Runtime's CPU provider."""
+
+    def __init__(self, model: Any, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        check_model_source(model, "OnnxRunner")
+        self._source = model
+
+    def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
+        from trtkit.onnx.io import declared_ends, serialize
+        from trtkit.onnx.session import Session
+
+        model = as_onnx(resolve_model(self._source, "OnnxRunner"))
+        session = Session(serialize(model))
+        inputs, outputs = declared_ends(model)
+        input_names = [(name, public_name(name)) for name in inputs]
+        # ONNX Runtime hands back the caller's own memory for an output that no node computes.
+        computed = {name for node in model.graph.node for name in node.output}
+        output_names = [(name, public_name(name), name in computed) for name in outputs]
+
+        def run(feed: Arrays) -> Arrays:
+            results = session.run({name: feed[public] for name, public in input_names})
+            return {public: results[name] if own else results[name].copy() for name, public, own in output_names}
+
+        halves = any(tensor.data_type == tensor.FLOAT16 for tensor in model.graph.initializer)
+        halves |= any(spec.dtype == np.float16 for spec in inputs.values())
+        return Activation(
+            by_public_name(inputs, "The model"), by_public_name(outputs, "The model"), run, "FP16" if halves else "FP32"
+        )

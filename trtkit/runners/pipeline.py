@@ -1,0 +1,126 @@
+"""Run a `TrtGraph` step by step. `CpuRunner` and `TrtRunner` differ only in how they open an engine step."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from trtkit.errors import ShapeError
+from trtkit.graph.program import Program, Step
+from trtkit.graph.trt_graph import MOST_NEW_SHAPES, TrtGraph
+from trtkit.onnx.session import Session
+from trtkit.tensors import Arrays, Shape, public_name
+
+Pending = Callable[[], Arrays]
+
+
+class Executor(Protocol):
+    def start(self, feed: Arrays) -> Pending:
+        """Begin a call, and be done with the feed. The result waits for the outputs."""
+
+    def close(self) -> None: ...
+
+
+class CpuExecutor:
+    def __init__(self, model: bytes) -> None:
+        self._session = Session(model)
+
+    def start(self, feed: Arrays) -> Pending:
+        outputs = self._session.run(feed)
+        return lambda: outputs
+
+    def close(self) -> None:
+        pass
+
+
+class _InnerShapeError(ShapeError):
+    """The inputs are in range, but a tensor between two steps is not."""
+
+
+class _OpenProgram:
+    def __init__(self, program: Program, open_engine: Callable[[Step], Executor]) -> None:
+        self._steps: list[tuple[Step, Executor]] = []
+        self._outputs = [(name, public_name(name)) for name in program.outputs]
+        last_use = {name: step for step in program.steps for name in step.inputs if name not in program.outputs}
+        self._spent = {step: [name for name in step.inputs if last_use.get(name) is step] for step in program.steps}
+        try:
+            for step in program.steps:
+                self._steps.append((step, CpuExecutor(step.model) if step.plan is None else open_engine(step)))
+        except BaseException:
+            self.close()
+            raise
+
+    def start(self, feed: Arrays) -> Pending:
+        values = dict(feed)
+        pending: Pending = dict
+        for step, executor in self._steps:
+            values.update(pending())
+            for name, planned in step.shapes.items():
+                if values[name].shape not in planned:
+                    raise _InnerShapeError(
+                        f"Tensor {public_name(name)!r} has shape {values[name].shape}, but the engine that takes it "
+                        f"was built for {planned}. Keep the nodes that read it out of TensorRT with exclude=."
+                    )
+            pending = executor.start({name: values[name] for name in step.inputs})
+            for name in self._spent[step]:
+                del values[name]
+
+        def finish() -> Arrays:
+            values.update(pending())
+            return {public: values[name] for name, public in self._outputs}
+
+        return finish
+
+    def close(self) -> None:
+        for _, executor in self._steps:
+            executor.close()
+
+
+class Pipeline:
+    """Picks the program that suits each feed's shapes, and keeps it open."""
+
+    def __init__(self, graph: TrtGraph, open_engine: Callable[[Step], Executor]) -> None:
+        self._graph, self._open_engine = graph, open_engine
+        self._names = list(graph.accepts)
+        self._planned = _OpenProgram(graph.program, open_engine)
+        self._others: dict[tuple[Shape, ...], _OpenProgram] = {}
+        self._last: tuple[tuple[Shape, ...] | None, _OpenProgram] = None, self._planned
+        self._lock = threading.Lock()
+
+    def run(self, feed: Arrays) -> Arrays:
+        return self.start(feed)()
+
+    def start(self, feed: Arrays) -> Pending:
+        shapes = tuple([feed[name].shape for name in self._names])
+        last_shapes, program = self._last
+        if shapes != last_shapes:
+            covered = shapes not in self._others and self._graph.program.covers(self._named(shapes))
+            program = self._planned if covered else self._for_new_shapes(shapes)
+            self._last = shapes, program
+        try:
+            return program.start(feed)
+        except _InnerShapeError:
+            if program is not self._planned or self._graph.source is None:
+                raise
+        self._last = shapes, self._for_new_shapes(shapes)
+        return self.start(feed)
+
+    def close(self) -> None:
+        with self._lock:
+            for program in (self._planned, *self._others.values()):
+                program.close()
+            self._others.clear()
+
+    def _named(self, shapes: tuple[Shape, ...]) -> dict[str, Shape]:
+        return dict(zip(self._names, shapes, strict=True))
+
+    def _for_new_shapes(self, shapes: tuple[Shape, ...]) -> _OpenProgram:
+        with self._lock:
+            program = self._others.pop(shapes, None)
+            if program is None:
+                program = _OpenProgram(self._graph.program_for_new_shapes(self._named(shapes)), self._open_engine)
+            self._others[shapes] = program
+            if len(self._others) > MOST_NEW_SHAPES:
+                self._others.pop(next(iter(self._others))).close()
+            return program

@@ -1,0 +1,142 @@
+"""Convert a `TfGraph` to ONNX with tf2onnx."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from trtkit.errors import ConversionError, brief, listing
+from trtkit.onnx.editing import name_ends
+from trtkit.optional import require
+from trtkit.tensors import check_input_names
+from trtkit.tf.graph import TfGraph, producer
+from trtkit.tf.provenance import record_origins
+from trtkit.tf.runtime import import_graph, session, tf
+
+tf2onnx = require("tf2onnx", extra="tensorflow")
+
+_OPSET = 17
+_IR_VERSION = 10  # the first with metadata on nodes
+_lock = threading.Lock()
+
+
+def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None) -> onnx.ModelProto:
+    """`ranks` completes the inputs whose rank the graph leaves open."""
+    graph_def = tf.compat.v1.GraphDef()
+    graph_def.CopyFrom(graph.graph_def)
+    _set_ranks(graph_def, graph, ranks or {})
+    inputs = list(graph.input_tensors.values())
+    outputs = [_add_output(graph_def, graph, name, index) for index, name in enumerate(graph.outputs)]
+    try:
+        graph_def = _simplify(graph_def, inputs + outputs)
+        with _tf2onnx_contained():
+            model = ir.from_proto(_run_tf2onnx(graph_def, inputs, outputs))
+    except ConversionError:
+        raise
+    except Exception as error:  # tf2onnx raises anything from AssertionError to KeyError
+        raise ConversionError(
+            f"tf2onnx cannot convert the graph: {type(error).__name__}: {brief(error)} "
+            "Leave that part out with inputs= and outputs=, or write it with other ops."
+        ) from error
+
+    model.ir_version = _IR_VERSION
+    found = {value.name: value for value in model.graph.inputs}
+    model.graph.inputs[:] = [found.get(tensor) or ir.Value(name=tensor) for tensor in inputs]
+    for value, spec in zip(model.graph.inputs, graph.inputs.values(), strict=True):
+        if value.type is None:  # tf2onnx drops an input that nothing reads
+            value.dtype = ir.DataType.from_numpy(spec.dtype)
+            value.shape = None if spec.shape is None else ir.Shape(spec.shape)
+    record_origins(model, graph, graph_def)
+    name_ends(model, list(graph.inputs), list(graph.outputs))
+    return ir.to_proto(model)
+
+
+def _set_ranks(graph_def: Any, graph: TfGraph, ranks: Mapping[str, int]) -> None:
+    check_input_names(ranks, graph.inputs, "ranks")
+    unranked = [name for name, spec in graph.inputs.items() if spec.shape is None]
+    if missing := [name for name in unranked if name not in ranks]:  # tf2onnx would take them for scalars
+        raise ConversionError(
+            f"The graph states no rank for {listing(missing)}. "
+            "Pass input_shapes= to CreateTrtGraph, or ranks= to OnnxFromTf."
+        )
+    open_ranks = {producer(graph.input_tensors[name]): ranks[name] for name in unranked}
+    for node in graph_def.node:
+        if node.name in open_ranks:
+            node.attr["shape"].shape.CopyFrom(tf.TensorShape([None] * open_ranks[node.name]).as_proto())
+
+
+def _add_output(graph_def: Any, graph: TfGraph, name: str, index: int) -> str:
+    """A node of its own for each output, since several may share a tensor or be an input."""
+    node = graph_def.node.add(name=f"trtkit_output_{index}", op="Identity", input=[graph.output_tensors[name]])
+    node.attr["T"].type = tf.as_dtype(graph.outputs[name].dtype).as_datatype_enum
+    return f"{node.name}:0"
+
+
+def _simplify(graph_def: Any, keep: list[str]) -> Any:
+    """Inline functions and fold constants with Grappler, as tf2onnx's patterns expect."""
+    from tensorflow.core.protobuf.device_properties_pb2 import NamedDevice
+    from tensorflow.python.grappler import cluster, tf_optimizer
+
+    config = tf.compat.v1.ConfigProto()
+    rewrites = config.graph_options.rewrite_options
+    rewrites.optimizers[:] = ["constfold", "function", "dependency"]
+    rewrites.min_graph_nodes = -1
+    rewrites.experimental_disable_folding_quantization_emulation = True
+    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
+    meta_graph.collection_def["train_op"].node_list.value.extend(keep)
+    # Left to itself, Grappler opens every GPU to learn its properties.
+    cpu = NamedDevice(name="/job:localhost/replica:0/task:0/device:CPU:0", properties={"type": "CPU"})
+    return tf_optimizer.OptimizeGraph(config, meta_graph, cluster=cluster.Cluster(devices=[cpu]))
+
+
+@contextlib.contextmanager
+def _tf2onnx_contained() -> Iterator[None]:
+    """tf2onnx keeps global state, logs what it also raises, and opens sessions that would take the GPU."""
+    logger = logging.getLogger("tf2onnx")
+    with _lock:
+        level, open_session = logger.level, tf2onnx.tf_loader.tf_session
+        logger.setLevel(logging.CRITICAL)
+        tf2onnx.tf_loader.tf_session = session
+        try:
+            yield
+        finally:
+            logger.setLevel(level)
+            tf2onnx.tf_loader.tf_session = open_session
+
+
+def _run_tf2onnx(graph_def: Any, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
+    # tf2onnx copies the graph many times over, so the weights travel beside it.
+    weights = tf2onnx.tf_utils.compress_graph_def(graph_def)
+    with import_graph(graph_def).as_default() as imported:
+        converted = tf2onnx.tfonnx.process_tf_graph(
+            imported, opset=_OPSET, input_names=inputs, output_names=outputs, const_node_values=weights
+        )
+        if left := [f"{node.name} ({node.type})" for node in _unconverted(converted)]:
+            raise ConversionError(
+                f"ONNX has no counterpart for {listing(left)}. "
+                "Leave that part out with inputs= and outputs=, or write it with other ops."
+            )
+        # Each optimiser ends by copying every weight into a proto that nothing reads.
+        converted.update_proto = functools.partial(_update_protos_except_weights, converted)
+        return tf2onnx.optimizer.optimize_graph(converted, catch_errors=False).make_model("trtkit")
+
+
+def _update_protos_except_weights(graph: Any, storage: Any = None) -> None:
+    for node in graph.get_nodes():
+        if not node.is_const():
+            node.update_proto(storage)
+
+
+def _unconverted(graph: Any) -> Iterator[Any]:
+    for node in graph.get_nodes():
+        if not (node.is_const() or node.is_graph_input() or onnx.defs.has(node.type, node.domain or "")):
+            yield node
+        for body in (node.get_body_graphs() or {}).values():
+            yield from _unconverted(body)

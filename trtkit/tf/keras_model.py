@@ -1,0 +1,97 @@
+"""Freeze a Keras model."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+from trtkit.errors import ConversionError, FileError, brief
+from trtkit.files import KERAS_MODEL, wrong_file
+from trtkit.optional import require
+from trtkit.tf.freeze import as_tf_specs, freeze, leaf_names, trace, watch_variables
+from trtkit.tf.graph import TfGraph
+from trtkit.tf.runtime import on_cpu, tf
+
+keras = require("keras", extra="tensorflow")
+
+
+def read_keras(path: Path) -> Any:
+    try:
+        with on_cpu():
+            # Safe mode refuses Lambda layers, whose stored code would run. The path is absolute so
+            # that Keras never takes it for a URL.
+            return keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+    except Exception as error:  # Keras raises whatever its readers and the layers' code raise
+        if "Could not locate" in str(error) or "Unknown layer" in str(error) or "safe_mode" in str(error):
+            raise FileError(
+                f"{str(path)!r} holds custom layers or code: {brief(error, 300)} If you trust the file, "
+                "load it with keras.saving.load_model and pass the model to LoadKeras."
+            ) from error
+        raise wrong_file(path, KERAS_MODEL, brief(error, 300)) from error
+
+
+def from_keras(model: Any, input_signature: Any) -> TfGraph:
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise ConversionError(f"Keras runs on {backend}. Set KERAS_BACKEND=tensorflow before importing it.")
+    inputs, outputs = _symbolic_ends(model)
+    if input_signature is not None:
+        specs = as_tf_specs(input_signature)
+        specs = specs[0] if isinstance(specs, list | tuple) and len(specs) == 1 else specs
+    elif inputs is not None:
+        specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), inputs)
+    else:
+        specs = _specs_from_build(model)
+
+    input_names = leaf_names(specs, lambda spec: spec.name, "input")
+    if inputs is not None and not any(spec.name for spec in tf.nest.flatten(specs)):
+        input_names = leaf_names(inputs, _layer_name, "input")
+
+    def call(*tensors: Any) -> Any:
+        return model(tf.nest.pack_sequence_as(specs, tensors), training=False)
+
+    concrete = trace(tf.function(call), *tf.nest.flatten(specs))
+    graph = freeze(concrete, input_names, None if outputs is None else leaf_names(outputs, _layer_name, "output"))
+    return dataclasses.replace(graph, layers=_layers_by_node(model, graph.graph_def))
+
+
+def watch_weights(model: Any) -> None:
+    # Not `variables`: those include metrics and random state, which change with no effect on inference.
+    watch_variables(lambda: model.weights)
+
+
+def _symbolic_ends(model: Any) -> tuple[Any, Any]:
+    """A functional or sequential model's inputs and outputs, nested as it takes and gives them."""
+    if isinstance(model, keras.Sequential):
+        model = getattr(model, "_functional", None)
+    return (model.input, model.output) if isinstance(model, keras.Function) else (None, None)
+
+
+def _layer_name(tensor: Any) -> str:
+    return tensor._keras_history.operation.name
+
+
+def _specs_from_build(model: Any) -> Any:
+    shape = (model.get_build_config() or {}).get("input_shape")
+    if not isinstance(shape, list | tuple) or not all(isinstance(size, int | None) for size in shape):
+        raise ConversionError(
+            f"The Keras model {model.name!r} does not state its inputs. "
+            "Pass LoadKeras(model, input_signature=[tf.TensorSpec(shape, dtype, name), ...])."
+        )
+    return tf.TensorSpec((None, *shape[1:]), model.input_dtype)
+
+
+def _layers_by_node(model: Any, graph_def: Any) -> dict[str, list[tuple[str, str]]]:
+    """Keras runs each layer in a name scope, which TensorFlow numbers when it is entered again."""
+    classes = {layer.name: type(layer).__name__ for layer in model._flatten_layers(include_self=False)}
+    layers = {}
+    for node in graph_def.node:
+        root, *scopes = node.name.split("/")
+        names = []
+        for scope in scopes[:-1]:
+            # Before 3.16 Keras enters every scope twice, the model's too, so each has a number.
+            as_is = root == model.name and scope in classes
+            names.append(scope if as_is else re.sub(r"_\d+$", "", scope))
+        layers[node.name] = [(name, classes[name]) for name in names if name in classes]
+    return layers

@@ -1,0 +1,161 @@
+"""Loaders that give a `TfGraph`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from trtkit.errors import OptionError
+from trtkit.files import PathLike, as_path
+from trtkit.loader import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
+from trtkit.optional import is_instance, is_keras_model, is_tf_function
+from trtkit.tensors import as_tensor_names
+from trtkit.tf.graph import TfGraph
+from trtkit.watch import watch_path
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoadFrozenGraph(Loader[TfGraph]):
+    """A frozen graph, from a binary or text file or from a `GraphDef`.
+
+    Args:
+        inputs: The tensors to feed; by default the placeholders. Naming inner tensors cuts the graph there.
+        outputs: The tensors to compute; by default the results that nothing else uses.
+    """
+
+    path: Source[PathLike] | Any
+    _: KW_ONLY
+    inputs: Sequence[str] | None = None
+    outputs: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not _is_graph_def(self.path):
+            check_path_source(self.path, "LoadFrozenGraph's source")
+        self._set(inputs=as_tensor_names(self.inputs, "inputs"), outputs=as_tensor_names(self.outputs, "outputs"))
+
+    def _load(self) -> TfGraph:
+        from trtkit.tf.frozen import from_graph_def, read_graph_def
+
+        source = resolve(self.path)
+        if not _is_graph_def(source):
+            path = as_path(source, "LoadFrozenGraph's source")
+            watch_path(path)
+            source = read_graph_def(path)
+        return from_graph_def(source, self.inputs, self.outputs)
+
+
+def _is_graph_def(value: object) -> bool:
+    return is_instance(value, "tensorflow.core.framework.graph_pb2", "GraphDef")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoadSavedModel(Loader[TfGraph]):
+    """A TF1 or TF2 SavedModel. Its tensors are named by the signature's keys.
+
+    Args:
+        signature: By default `serving_default`, or the only one there is.
+    """
+
+    path: Source[PathLike]
+    _: KW_ONLY
+    signature: str | None = None
+
+    def __post_init__(self) -> None:
+        check_path_source(self.path, "LoadSavedModel's source")
+        if not isinstance(self.signature, str | None):
+            raise OptionError(f"signature must be a signature's name, not {self.signature!r}.")
+
+    def _load(self) -> TfGraph:
+        from trtkit.tf.saved_model import from_saved_model
+
+        path = resolve_path(self.path, "LoadSavedModel's source")
+        folder = path.parent if path.stem == "saved_model" and path.is_file() else path
+        for part in ("saved_model.pb", "saved_model.pbtxt", "variables"):
+            watch_path(folder / part)
+        return from_saved_model(folder, self.signature)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoadKeras(Loader[TfGraph]):
+    """A Keras 3 model, in memory or in a `.keras` or `.h5` file, frozen for inference.
+
+    Args:
+        input_signature: `tf.TensorSpec`s, nested like the model's inputs. A subclassed model needs them
+            unless it has been called on a single tensor.
+    """
+
+    model_or_path: Any
+    _: KW_ONLY
+    input_signature: Any = None
+
+    def __post_init__(self) -> None:
+        if not is_keras_model(self.model_or_path):
+            check_path_source(self.model_or_path, "LoadKeras's source, unless it is a Keras 3 model,")
+
+    def _load(self) -> TfGraph:
+        from trtkit.tf.keras_model import from_keras, read_keras, watch_weights
+
+        model = resolve(self.model_or_path)
+        if is_keras_model(model):
+            graph = from_keras(model, self.input_signature)
+            watch_weights(model)  # after tracing, which builds a model that was never called
+            return graph
+        path = as_path(model, "LoadKeras's source, unless it is a Keras 3 model,")
+        watch_path(path)
+        return from_keras(read_keras(path), self.input_signature)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoadTfFunction(Loader[TfGraph]):
+    """A `tf.function`, traced and frozen. Inputs are named by its arguments, outputs by their dict keys.
+
+    Args:
+        input_signature: A `tf.TensorSpec` for each argument, unless the function has them already.
+    """
+
+    function: Any
+    input_signature: Sequence[Any] | None = None
+
+    def __post_init__(self) -> None:
+        if is_lazy(self.function):
+            check_lazy(self.function, "LoadTfFunction, which takes a tf.function,")
+        else:
+            _check_tf_function(self.function)
+        if not isinstance(self.input_signature, list | tuple | None):
+            raise OptionError("input_signature must be a list with a tf.TensorSpec for each argument.")
+
+    def _load(self) -> TfGraph:
+        from trtkit.tf.freeze import from_function
+
+        return from_function(_check_tf_function(resolve(self.function)), self.input_signature)
+
+
+def _check_tf_function(value: object) -> object:
+    if not is_tf_function(value):
+        raise OptionError(f"LoadTfFunction takes a tf.function, not {type(value).__name__}.")
+    return value
+
+
+def is_tf_model(value: object) -> bool:
+    return isinstance(value, TfGraph) or is_keras_model(value) or is_tf_function(value) or _is_graph_def(value)
+
+
+def check_tf_source(source: object, what: str) -> None:
+    if is_lazy(source):
+        check_lazy(source, what)
+    elif not is_tf_model(source):
+        raise OptionError(
+            f"{what} takes a TensorFlow model, not {type(source).__name__}. "
+            "Load one with LoadFrozenGraph, LoadSavedModel or LoadKeras."
+        )
+
+
+def resolve_tf(source: object, what: str) -> TfGraph:
+    model = resolve(source)
+    check_tf_source(model, what)
+    if is_keras_model(model):
+        return LoadKeras(model)()
+    if is_tf_function(model):
+        return LoadTfFunction(model)()
+    return LoadFrozenGraph(model)() if _is_graph_def(model) else model

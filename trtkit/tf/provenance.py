@@ -1,0 +1,74 @@
+"""Work out which TensorFlow nodes each ONNX node stands for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import onnx_ir as ir
+
+from trtkit.onnx.editing import is_op, name_of
+from trtkit.onnx.origins import Origin, set_origins
+from trtkit.tf.graph import TfGraph, producer
+
+_NO_WORK = {"Identity", "IdentityN", "NoOp", "Placeholder"}
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+# tf2onnx names a helper after the node that it serves, with a counter.
+_HELPER_SUFFIX = re.compile(r"(_[A-Za-z]+)?__\d+$")
+
+
+def record_origins(model: ir.Model, graph: TfGraph, simplified: Any) -> None:
+    """An ONNX node that kept a TensorFlow name stands for that node and for those fused into it.
+
+    Any other stands for the node that it is named after, or else for the nearest one that it feeds.
+    """
+    tf_nodes = {node.name: node for graph_def in (simplified, graph.graph_def) for node in graph_def.node}
+    kept_names = {node: [name_of(node), *map(producer, map(name_of, node.outputs))] for node in model.graph}
+    claimed = {name for names in kept_names.values() for name in names}
+    live = _computed_from_inputs(tf_nodes, graph)
+
+    members: dict[ir.Node, list[str]] = {}
+    for node in reversed(model.graph):
+        names = (*kept_names[node], name_of(node).rpartition("__")[0], _HELPER_SUFFIX.sub("", name_of(node)))
+        regions = (_fused_into(name, tf_nodes, claimed, live) for name in names if name in tf_nodes)
+        members[node] = next(filter(None, regions), [])
+        if not members[node] and (successors := [n for n in node.successors() if n in members]):
+            members[node] = members[successors[0]]
+            if is_op(node, *_PRODUCTS) and len(members[node]) > 1 and not is_op(successors[0], "Transpose"):
+                # tf2onnx renames a product when it fuses a bias. What led up to the next node is this one.
+                members[successors[0]], members[node] = members[node][:1], members[node][1:]
+
+    for node, found in members.items():
+        if is_op(node, *_PRODUCTS):  # it goes by the product's name, not the bias's
+            found = sorted(found, key=lambda name: not re.search("Conv|MatMul", tf_nodes[name].op))
+        layers = [Origin(*layer) for name in found for layer in graph.layers.get(name, ())]
+        if found:
+            set_origins(node, [*(Origin(name, tf_nodes[name].op) for name in found), *layers])
+
+
+def _fused_into(name: str, tf_nodes: Mapping[str, Any], claimed: set[str], live: set[str]) -> list[str]:
+    members = {name: None}
+    pending = [name]
+    while pending:
+        for tensor in tf_nodes[pending.pop()].input:
+            before = producer(tensor)
+            if tensor[0] != "^" and before in live and before not in claimed and before not in members:
+                members[before] = None
+                pending.append(before)
+    return [member for member in members if tf_nodes[member].op not in _NO_WORK]
+
+
+def _computed_from_inputs(tf_nodes: Mapping[str, Any], graph: TfGraph) -> set[str]:
+    consumers: dict[str, list[str]] = {}
+    for node in tf_nodes.values():
+        for tensor in node.input:
+            if not tensor.startswith("^"):
+                consumers.setdefault(producer(tensor), []).append(node.name)
+    live: set[str] = set()
+    pending = [producer(tensor) for tensor in graph.input_tensors.values()]
+    while pending:
+        if (name := pending.pop()) not in live:
+            live.add(name)
+            pending.extend(consumers.get(name, ()))
+    return live

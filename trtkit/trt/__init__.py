@@ -1,0 +1,1 @@
+"""All that imports TensorRT or CUDA."""

@@ -1,0 +1,86 @@
+"""An engine on the GPU, shared by any number of calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from trtkit.errors import RunError
+from trtkit.tensors import Arrays
+from trtkit.trt.cuda import Gpu
+from trtkit.trt.kernel_cache import KernelCache
+from trtkit.trt.lane import Lane, setup_lock
+from trtkit.trt.library import TensorRT
+
+
+class Engine:
+    """Each call in flight has a lane of its own, so calls may overlap and come from several threads."""
+
+    def __init__(self, library: TensorRT, gpu: Gpu, plan: bytes) -> None:
+        self._library, self._gpu = library, gpu
+        self._idle: list[Lane] = []
+        self._kernels: Any = None
+        self._engine: Any = None
+        with setup_lock, gpu:
+            self._runtime = library.api.Runtime(library.logger)
+            self._runtime.error_recorder = library.errors
+            self._engine = self._runtime.deserialize_cuda_engine(plan)
+            if self._engine is None:
+                raise RunError(
+                    f"{library.package} {library.version} cannot load the engine on the {gpu.name}: "
+                    f"{library.errors.take()} Check that it supports this card, and convert the model here."
+                )
+            if library.compiles_at_run_time:
+                self._cache = KernelCache(plan, gpu.name)
+                self._kernels = self._engine.create_runtime_config().create_runtime_cache()
+                if stored := self._cache.read():
+                    self._kernels.deserialize(stored)  # refused, harmlessly, after a change of driver
+                    library.errors.clear()
+            self._idle.append(self._new_lane())
+            self._save_kernels()
+
+    def start(self, feed: Arrays) -> Callable[[], Arrays]:
+        """Queue the work, having copied the feed. Call the result, once, to wait for the outputs."""
+        try:
+            lane = self._idle.pop()
+        except IndexError:
+            lane = self._new_lane()
+
+        def finish() -> Arrays:
+            try:
+                return lane.finish()
+            finally:
+                self._release(lane)
+
+        try:
+            lane.start(feed)
+        except BaseException:
+            self._release(lane)
+            raise
+        return finish
+
+    def close(self) -> None:
+        with setup_lock, self._gpu:
+            idle, self._idle = self._idle, []
+            engine, self._engine = self._engine, None
+            for lane in idle:
+                lane.close()
+            if engine is not None:
+                self._save_kernels()  # now with those for the shapes that it met
+            self._kernels = None
+            del engine
+
+    def _new_lane(self) -> Lane:
+        with setup_lock, self._gpu:
+            if self._engine is None:
+                raise RunError("The runner was closed during the call. Finish all calls inside its `with` block.")
+            return Lane(self._library, self._gpu, self._runtime, self._engine, self._kernels)
+
+    def _release(self, lane: Lane) -> None:
+        self._idle.append(lane)
+        if self._engine is None:
+            self.close()
+
+    def _save_kernels(self) -> None:
+        if self._kernels is not None and (content := self._kernels.serialize()) is not None:
+            self._cache.write(memoryview(content))

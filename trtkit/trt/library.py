@@ -1,0 +1,103 @@
+"""One face for the `tensorrt` and `tensorrt_rtx` packages. Nothing else knows how they differ."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import os
+import re
+from typing import Any
+
+from trtkit.errors import MissingPackageError, OptionError
+from trtkit.optional import install_line, require
+from trtkit.trt.error_log import make_error_log
+
+_RTX = "tensorrt_rtx"
+# By package, in order of preference: its extra, and its oldest supported version.
+_PACKAGES = {_RTX: ("rtx", (1, 6)), "tensorrt": ("tensorrt", (10, 13))}
+_CHOICE = "TRTKIT_TENSORRT"
+
+
+class TensorRT:
+    def __init__(self, package: str, api: Any) -> None:
+        self.package, self.api = package, api
+        # Native, because background threads log, and would wait for Python's lock while a destructor
+        # that holds it waits for them. Errors go to `errors` instead.
+        self.logger = api.Logger(api.Logger.INTERNAL_ERROR)
+        self.errors = make_error_log(api)
+        for shared in (self.logger, self.errors):
+            # TensorRT's destructors use both, even while the interpreter shuts down.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(shared))
+
+    @property
+    def version(self) -> str:
+        return self.api.__version__
+
+    @property
+    def extra(self) -> str:
+        return _PACKAGES[self.package][0]
+
+    @property
+    def can_disable_tf32(self) -> bool:
+        """TensorRT-RTX accepts the request, but multiplies in TF32 all the same."""
+        return self.package != _RTX
+
+    @property
+    def compiles_at_run_time(self) -> bool:
+        """TensorRT-RTX builds without a GPU, and compiles its kernels when a context is made."""
+        return self.package == _RTX
+
+    def builder_config(self, builder: Any, *, tf32: bool) -> Any:
+        config = builder.create_builder_config()
+        (config.set_flag if tf32 else config.clear_flag)(self.api.BuilderFlag.TF32)
+        if self.package == _RTX:
+            config.set_flag(self.api.BuilderFlag.REQUIRE_USER_ALLOCATION)  # a CUDA graph cannot allocate
+        return config
+
+    def runtime_config(self, engine: Any, *, dynamic: bool) -> Any:
+        """The caller supplies the working memory, so that it follows the shapes in use, not the largest."""
+        config = engine.create_runtime_config()
+        config.set_execution_context_allocation_strategy(self.api.ExecutionContextAllocationStrategy.USER_MANAGED)
+        if self.package == _RTX:
+            kernels = self.api.DynamicShapesKernelSpecializationStrategy
+            config.dynamic_shapes_kernel_specialization_strategy = kernels.LAZY if dynamic else kernels.EAGER
+            if dynamic:
+                config.cuda_graph_strategy = self.api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+        return config
+
+    def can_capture(self, context: Any, stream: int, *, dynamic: bool) -> bool:
+        """Whether to try recording a CUDA graph.
+
+        With dynamic shapes TensorRT-RTX swaps in faster kernels as it goes, and keeps its own graphs.
+        """
+        return self.package != _RTX or (not dynamic and context.is_stream_capturable(stream))
+
+
+def find_tensorrt(package: str | None = None) -> TensorRT:
+    """The named package, else the one that `TRTKIT_TENSORRT` names, else the first that is installed."""
+    package = package or os.environ.get(_CHOICE) or next(filter(_is_installed, _PACKAGES), None)
+    if package is None:
+        raise MissingPackageError(
+            f"TensorRT is not installed, so no engine can be built. Run: {install_line('rtx')} for "
+            f"TensorRT-RTX, which also builds without a GPU, or {install_line('tensorrt')}"
+        )
+    if package not in _PACKAGES:
+        raise OptionError(f"{package!r} is no TensorRT package. Set {_CHOICE} to {' or '.join(_PACKAGES)}.")
+    extra, oldest = _PACKAGES[package]
+    api = require(package, extra)
+    if tuple(map(int, re.findall(r"\d+", api.__version__)[:2])) < oldest:
+        raise MissingPackageError(
+            f"{package} {api.__version__} is older than {oldest[0]}.{oldest[1]}. Run: {install_line(extra)}"
+        )
+    return _loaded(package, api)
+
+
+_loaded = functools.cache(TensorRT)
+
+
+def _is_installed(package: str) -> bool:
+    try:
+        return importlib.util.find_spec(package) is not None
+    except ImportError:
+        return False

@@ -1,0 +1,77 @@
+"""The child process that parses and builds, so that a crash in TensorRT takes nothing else with it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import sys
+from typing import Any
+
+from trtkit.trt.error_log import tidy
+from trtkit.trt.library import TensorRT, find_tensorrt
+from trtkit.trt.protocol import Refusal, Request, receive, send
+
+
+def build(library: TensorRT, model: bytes, request: Request) -> Any:
+    """The serialized engine, or a `Refusal`."""
+    api = library.api
+    library.errors.clear()
+    builder = api.Builder(library.logger)
+    network = builder.create_network(1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = api.OnnxParser(network, library.logger)
+    if not parser.parse(model):
+        found = [parser.get_error(index) for index in range(parser.num_errors)]
+        reasons = {error.node_name(): _parser_reason(error) for error in reversed(found)}
+        first = _parser_reason(found[0]) if found else "TensorRT cannot parse it"
+        return Refusal(first, nodes={name: reason for name, reason in reasons.items() if name})
+
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    shape_inputs = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
+    if unknown := [name for name in shape_inputs if name not in request.values]:
+        return Refusal("it takes a shape from data, which no engine can be planned for", inputs=unknown)
+    # Not before the network is made: a parser that finds a recorder there crashes when it is freed.
+    builder.error_recorder = library.errors
+    config = library.builder_config(builder, tf32=request.tf32)
+    if request.shapes or shape_inputs:
+        profile = builder.create_optimization_profile()
+        for name, bounds in request.shapes.items():
+            profile.set_shape(name, *bounds)
+        for name in shape_inputs:
+            profile.set_shape_input(name, *request.values[name])
+        config.add_optimization_profile(profile)
+    plan = builder.build_serialized_network(network, config)
+    return Refusal(f"TensorRT cannot build it: {library.errors.take()}") if plan is None else plan
+
+
+def _parser_reason(error: Any) -> str:
+    description = tidy(error.desc())
+    if description == "false":  # the text of an assertion that always fails
+        return f"TensorRT does not support {error.node_operator()}"
+    return f"TensorRT cannot parse it: {description}"
+
+
+def main(package: str) -> None:
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # TensorRT prints to standard output
+    with contextlib.suppress(ImportError):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are expected, and a dump is gigabytes
+    library = find_tensorrt(package)
+    send(replies, None)
+    with contextlib.suppress(EOFError):
+        while True:
+            header, model = receive(sys.stdin.buffer)
+            try:
+                result = build(library, model, Request(**header))
+            except (RuntimeError, ValueError, TypeError) as error:
+                result = Refusal(f"TensorRT cannot build it: {tidy(str(error))}")
+            if isinstance(result, Refusal):
+                send(replies, dataclasses.asdict(result))
+            else:
+                send(replies, None, memoryview(result))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

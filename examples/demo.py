@@ -35,7 +35,7 @@ else:
 with runner:
     logits = runner.infer(feeds[0])["predictions"]
     print("The photograph of a cat is:")
-    for label, logit in keras_hub.utils.decode_imagenet_predictions(logits, top_k=3)[0]:
+    for label, logit in keras_hub.utils.decode_imagenet_predictions(logits)[0][:3]:
         print(f"  {label:<14} logit {logit:5.2f}")
     comparison = Comparator().run([TfRunner(graph), runner], data=feeds, warm_up=2)
 

@@ -71,7 +71,16 @@ def test_default_verdicts(reference, candidate, expected):
 
 def test_the_default_tolerance_follows_the_precision():
     assert verdicts(X, X * 1.005, precision="fp16") == []
-    assert verdicts(X, X * 1.005) == verdicts(X, X * 1.1, precision="FP16") == ["Tolerance"]
+    assert verdicts(X, X * 1.005) == verdicts(X, X * 1.03, precision="FP16") == ["Tolerance"]
+
+
+def test_probabilities_may_move_as_far_as_their_logits():
+    def softmax(logits):
+        return np.exp(logits) / np.exp(logits).sum()
+
+    logits = X * 4
+    assert verdicts(softmax(logits), softmax(logits + noise(50, seed=1) * 0.03), precision="FP16") == []
+    assert verdicts(softmax(logits), softmax(logits + noise(50, seed=1) * 0.5), precision="FP16") == ["Tolerance"]
 
 
 def test_a_failure_says_where_and_how_much():

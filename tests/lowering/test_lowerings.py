@@ -1,7 +1,7 @@
 import numpy as np
 import onnx_ir as ir
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.models import assert_agrees, engine_ops, model, noise
@@ -12,6 +12,28 @@ from trtkit.onnx.fold import fold_constants
 
 PER_CHANNEL = [(), (1,), (4, 1, 1), (1, 4, 1, 1)]
 OTHER = [(4,), (4, 1), (1, 4, 4, 4), (2, 1, 1, 1), (1, 1, 4, 1, 1)]
+
+
+def lower_copy(source, shape):
+    lowered = editable_copy(source)
+    fold_constants(lowered, {"x": shape})
+    lower(lowered)
+    return lowered
+
+
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+@given(pairs(4, 7), pairs(5, 8), pairs(0, 3), pairs(0, 3), st.integers(1, 4))
+@example((6, 6), (7, 7), (3, 3), (3, 3), 3)
+def test_a_stem_on_stacked_pixels_gives_the_same_result(half_size, kernel, starts, ends, channels):
+    shape = (2, channels, half_size[0] * 2, half_size[1] * 2)
+    text = f"(float{list(shape)} x) => (float[] y) {{ y = Conv<strides=[2,2], pads={[*starts, *ends]}>(x, w) }}"
+    source = model(text, w=noise(5, channels, *kernel))
+    lowered = lower_copy(source, shape)
+    assert lowered.graph[0].op_type == "SpaceToDepth" or min(ends) == 0
+    assert_agrees(source, OnnxRunner(ir.to_proto(lowered)))
 
 
 @given(
@@ -29,9 +51,7 @@ def test_only_per_channel_steps_fold_into_a_conv(steps, has_bias):
     constants = {f"c{index}": noise(*shape, seed=index) for index, (_, shape, _) in enumerate(steps)}
     text = f"(float[1,2,4,4] x) => (float[] v{len(steps)}) {{ {' '.join(lines)} }}"
     source = model(text, w=noise(4, 2, 1, 1), b=noise(4), **constants)
-    lowered = editable_copy(source)
-    fold_constants(lowered, {"x": (1, 2, 4, 4)})
-    lower(lowered)
+    lowered = lower_copy(source, (1, 2, 4, 4))
     folded = next((index for index, step in enumerate(steps) if step[1] in OTHER), len(steps))
     assert len(lowered.graph) == 1 + len(steps) - folded
     assert_agrees(source, OnnxRunner(ir.to_proto(lowered)))

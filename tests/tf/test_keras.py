@@ -126,8 +126,8 @@ def test_a_subclassed_model_needs_a_signature_until_it_has_been_called():
 
 def test_exclude_takes_layer_names():
     converted = CreateTrtGraph(small(), exclude=["dense_1"], minimum_segment_size=1)()
-    assert all("/dense_1" in fallback.node for fallback in converted.report.fallbacks)
-    assert {fallback.op for fallback in converted.report.fallbacks} - {"BiasAdd"} == {"MatMul", "Tanh"}
+    assert [(fallback.node, fallback.op) for fallback in converted.report.fallbacks] == [("dense_1", "Dense")]
+    assert [segment.backend for segment in converted.report.segments] == ["tensorrt", "onnxruntime", "tensorrt"]
 
 
 def test_a_tf_function_follows_its_variables():

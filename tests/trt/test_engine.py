@@ -18,7 +18,7 @@ LOOP = """(float[4] x, int64 turns) => (float[4] y) {
 @pytest.fixture
 def driver_calls(monkeypatch):
     """The names of the CUDA calls that lanes make."""
-    from trtkit.trt import cuda, lane
+    from trtkit.trt import cuda, lane, staging
 
     names, real = [], cuda.call
 
@@ -26,7 +26,7 @@ def driver_calls(monkeypatch):
         names.append(function.__name__)
         return real(function, *arguments)
 
-    for module in (cuda, lane):
+    for module in (cuda, lane, staging):
         monkeypatch.setattr(module, "call", recorded)
     return names
 
@@ -44,7 +44,7 @@ def test_a_steady_call_is_one_graph_launch_and_no_allocation(driver_calls):
         assert_agrees(convnet(), runner, feeds)
         driver_calls.clear()
         runner.infer(feeds[0])
-        assert driver_calls == ["cuCtxPushCurrent", "cuGraphLaunch", "cuStreamSynchronize"]
+        assert driver_calls == ["cuCtxPushCurrent", "cuMemcpyHtoDAsync", "cuGraphLaunch", "cuStreamSynchronize"]
 
 
 def test_an_engine_with_a_loop_runs_without_a_graph():
@@ -54,14 +54,15 @@ def test_an_engine_with_a_loop_runs_without_a_graph():
     assert_agrees(source, TrtRunner(graph), [{"x": noise(4), "turns": np.array(n)} for n in (3, 1, 5, 0)])
 
 
-def test_an_output_sized_by_the_data():
-    text = "(int64[3] x) => (int64[?] y) { top = ReduceMax<keepdims=0>(x) a = Range(zero, top, one) y = Neg(a) }"
-    source = model(text, zero=np.array(0), one=np.array(1))
-    assert_agrees(
-        source,
-        TrtRunner(CreateTrtGraph(source, minimum_segment_size=1)),
-        [{"x": np.array([0, n, 0])} for n in (3, 900, 0, 2)],
-    )
+def test_an_output_whose_size_is_not_known_beforehand(monkeypatch):
+    """TensorRT-RTX builds no such engine, so the size of an ordinary output is withheld from the lane."""
+    from trtkit.trt.lane import Lane
+
+    resolve = Lane._resolve_shapes
+    monkeypatch.setattr(Lane, "_resolve_shapes", lambda lane, feed: resolve(lane, feed) | {"y": (-1,)})
+    source = model("(float[N] x) => (float[N] y, float[N] z) { y = Neg(x) z = Abs(x) }")
+    graph = CreateTrtGraph(source, input_shapes={"x": ShapeRange((0,), (3,), (900,))})
+    assert_agrees(source, TrtRunner(graph), [{"x": noise(n)} for n in (3, 900, 900, 0, 2)])
 
 
 @pytest.mark.parametrize("dtype", ["float", "float16", "int8", "uint8", "int32", "int64", "bool"])
@@ -70,6 +71,17 @@ def test_every_type_goes_in_and_out_and_scalars_too(dtype):
         f"({dtype}[5] x, float s) => ({dtype}[5] same, float[5] y, float t) {{ same = Identity(x) f = Cast<to=1>(x) y = Add(f, s) t = Neg(s) }}"
     )
     assert_agrees(source, TrtRunner(CreateTrtGraph(source)))
+
+
+@pytest.mark.parametrize("length", [131_073, 3_000_001])
+def test_large_inputs_arrive_whole_beside_small_ones(length):
+    source = model(f"(float[{length}] a, float s, float[{length}] b) => (float[] y) {{ d = Sub(a, b) y = Add(d, s) }}")
+    feeds = [
+        {"a": noise(length, seed=i), "s": noise(seed=i), "b": noise(length, 2, seed=i + 9)[:, 0]} for i in range(4)
+    ]
+    with TrtRunner(CreateTrtGraph(source)) as runner:
+        for feed, result in zip(feeds, runner.infer_many(feeds), strict=True):
+            np.testing.assert_allclose(result["y"], feed["a"] - feed["b"] + feed["s"], atol=1e-5)
 
 
 def test_leaving_the_block_frees_the_memory_even_with_a_call_in_flight():

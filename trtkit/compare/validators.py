@@ -15,7 +15,10 @@ from trtkit.errors import OptionError
 from trtkit.precision.names import coarsest
 from trtkit.tensors import Array, as_tensor_names
 
-DEFAULT_TOLERANCES = {"FP32": 1e-4, "TF32": 2e-2, "FP16": 4e-2}
+# docs/comparing.md has the measurements behind these.
+_DEFAULT_TOLERANCES = {"FP32": 1e-4, "TF32": 3e-2, "FP16": 5e-2}
+_MEAN_SHARE = 0.4  # rounding puts a few elements far off; a fault moves most of them
+_SOFTMAX_FACTOR = 3  # it turns a logit's absolute error into a relative one
 
 
 @dataclass(frozen=True)
@@ -77,22 +80,27 @@ class Tolerance(Validator):
         with np.errstate(invalid="ignore", over="ignore"):
             equal, error = expected == actual, np.abs(actual - expected)
             magnitude = np.where(np.isfinite(expected), np.abs(expected), 0)
-            if self.atol is None and self.rtol is None:
-                rtol = DEFAULT_TOLERANCES[precision]
-                atol = rtol * _scale(magnitude, equal)
-            else:
-                atol, rtol = self.atol or 0, self.rtol or 0
-            excess = error - (atol + rtol * magnitude)
+            by_default = self.atol is None and self.rtol is None
+            atol, rtol = _defaults(expected, magnitude, equal, precision) if by_default else (self.atol, self.rtol)
+            excess = error - ((atol or 0) + (rtol or 0) * magnitude)
             wrong = ~(equal | (excess <= 0))
-        problem = f"differ by more than atol={atol:.3g} and rtol={rtol:.3g} allow"
-        return _describe(wrong, np.where(wrong, excess, -np.inf), problem, reference, candidate)
+        if wrong.any():
+            problem = f"differ by more than atol={atol or 0:.3g} and rtol={rtol or 0:.3g} allow"
+            return _describe(wrong, np.where(wrong, excess, -np.inf), problem, reference, candidate)
+        if by_default and atol and (mean := np.where(equal, 0, error).mean()) > _MEAN_SHARE * atol:
+            return f"the mean error is {mean:.3g}, above the {_MEAN_SHARE * atol:.3g} that {precision} explains"
+        return None
 
 
-def _scale(magnitude: Array, equal: Array) -> float:
-    """The mean magnitude. A mask such as -1e9, equal on both sides, must not excuse errors elsewhere."""
+def _defaults(expected: Array, magnitude: Array, equal: Array, precision: str) -> tuple[float, float]:
+    """`atol` and `rtol`. The first is in proportion to the output's mean magnitude."""
     if equal.all():
-        return 0.0
-    return float(min(magnitude.mean(), max(magnitude[~equal].mean(), 1)))
+        return 0.0, 0.0
+    rtol = _DEFAULT_TOLERANCES[precision]
+    if expected.ndim and np.array_equal(expected, magnitude) and np.allclose(magnitude.sum(axis=-1), 1, atol=2e-3):
+        rtol *= _SOFTMAX_FACTOR
+    # A mask such as -1e9, equal on both sides, must not excuse errors elsewhere.
+    return rtol * float(min(magnitude.mean(), max(magnitude[~equal].mean(), 1))), rtol
 
 
 def kind_of(array: Array) -> str:

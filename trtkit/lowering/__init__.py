@@ -8,12 +8,18 @@ import onnx_ir as ir
 
 from trtkit.lowering.argmax_rank import raise_argmax_rank
 from trtkit.lowering.conv_affine import fold_affine_into_conv
+from trtkit.lowering.stem import stack_stem_pixels
 from trtkit.lowering.uint8_layout import cast_uint8_first
 from trtkit.onnx.editing import remove_unused
 from trtkit.onnx.exclusion import is_excluded
 
 # Each is offered every node in turn, and leaves alone those that it does not match.
-LOWERINGS: list[Callable[[ir.Node], None]] = [cast_uint8_first, raise_argmax_rank, fold_affine_into_conv]
+LOWERINGS: list[Callable[[ir.Node], None]] = [
+    cast_uint8_first,
+    raise_argmax_rank,
+    fold_affine_into_conv,
+    stack_stem_pixels,
+]
 
 
 def lower(model: ir.Model) -> None:

@@ -61,13 +61,15 @@ class DeviceBuffer:
         self.address = 0
         self.size = 0
 
-    def reserve(self, size: int) -> None:
-        if size > self.size or not self.address:
+    def reserve(self, size: int) -> bool:
+        """Whether it had to allocate."""
+        if grows := size > self.size or not self.address:
             # Growing by half again keeps a slowly rising size from allocating on every call.
             size = max(size, min(self.size * 3 // 2, size + (64 << 20)), 1)
             self.free()
             self.address = int(call(self._allocate, size))
             self.size = size
+        return grows
 
     def free(self) -> None:
         if self.address:

@@ -48,13 +48,6 @@ class TensorRT:
         """TensorRT-RTX builds without a GPU, and compiles its kernels when a context is made."""
         return self.package == _RTX
 
-    def builder_config(self, builder: Any, *, tf32: bool) -> Any:
-        config = builder.create_builder_config()
-        (config.set_flag if tf32 else config.clear_flag)(self.api.BuilderFlag.TF32)
-        if self.package == _RTX:
-            config.set_flag(self.api.BuilderFlag.REQUIRE_USER_ALLOCATION)  # a CUDA graph cannot allocate
-        return config
-
     def runtime_config(self, engine: Any, *, dynamic: bool) -> Any:
         """The caller supplies the working memory, so that it follows the shapes in use, not the largest."""
         config = engine.create_runtime_config()

@@ -32,8 +32,11 @@ def build(library: TensorRT, model: bytes, request: Request) -> Any:
         return Refusal("it takes a shape from data, which no engine can be planned for", inputs=unknown)
     # Not before the network is made: a parser that finds a recorder there crashes when it is freed.
     builder.error_recorder = library.errors
-    config = library.builder_config(builder, tf32=request.tf32)
+    config = builder.create_builder_config()
+    (config.set_flag if request.tf32 else config.clear_flag)(api.BuilderFlag.TF32)
     if request.shapes or shape_inputs:
+        # Without this, working memory is sized for the largest shapes whatever the shapes in use.
+        config.set_preview_feature(api.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
         profile = builder.create_optimization_profile()
         for name, bounds in request.shapes.items():
             profile.set_shape(name, *bounds)

@@ -35,17 +35,17 @@ def polygraphy_runner(graph: TrtGraph) -> Any:
     return trt.TrtRunner(trt.EngineFromBytes(graph.plans[0]))
 
 
-def milliseconds(contenders: dict[str, Callable[[Any], object]], feeds: list[Any]) -> dict[str, np.ndarray]:
+def milliseconds(contenders: dict[str, Callable[[Any], object]], feeds: list[Any], calls: int) -> dict[str, np.ndarray]:
     """The contenders take turns, so that a drift in the clocks touches all alike. The first round warms up."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS + 1):
         for name, infer in contenders.items():
-            for call in range(CALLS):
+            for call in range(calls):
                 feed = feeds[call % len(feeds)]
                 start = time.perf_counter()
                 infer(feed)
                 times[name].append(time.perf_counter() - start)
-    return {name: np.array(seconds[CALLS:]) * 1e3 for name, seconds in times.items()}
+    return {name: np.array(seconds[calls:]) * 1e3 for name, seconds in times.items()}
 
 
 def measure(path: Path, batch: int, target: float | None) -> bool:
@@ -56,7 +56,7 @@ def measure(path: Path, batch: int, target: float | None) -> bool:
         reference = OnnxRunner(model)
         right = Comparator().run([reference, ours], feeds)
         same = Comparator().run([ours, FunctionRunner(theirs.infer, name="Polygraphy")], feeds)
-        times = milliseconds({"trtkit": ours.infer, "Polygraphy": theirs.infer}, feeds)
+        times = milliseconds({"trtkit": ours.infer, "Polygraphy": theirs.infer}, feeds, max(CALLS // batch, 25))
 
     medians = {name: np.median(values) for name, values in times.items()}
     ratio = medians["Polygraphy"] / medians["trtkit"]

@@ -39,7 +39,7 @@ def test_a_model_that_no_default_suits_asks_for_shapes():
 def test_a_range_needs_no_build(graph_runner, caplog):
     shapes = ShapeRange((0, 3, 8, 8), (2, 3, 16, 16), (4, 3, 32, 40))
     graph = CreateTrtGraph(ANY_IMAGE, precision="FP16", input_shapes={"image:0": shapes})
-    feeds = images((1, 3, 8, 8), *[shapes.max] * 4, (3, 3, 9, 31), (1, 3, 8, 8), (1, 3, 8, 8))
+    feeds = images((1, 3, 8, 8), *[shapes.max] * 7, (3, 3, 9, 31), (1, 3, 8, 8), (1, 3, 8, 8))
     assert_agrees(ANY_IMAGE, graph_runner(graph), feeds)
     assert builds(caplog) == 0
 

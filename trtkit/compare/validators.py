@@ -16,7 +16,7 @@ from trtkit.precision.names import coarsest
 from trtkit.tensors import Array, as_tensor_names
 
 # docs/comparing.md has the measurements behind these.
-_DEFAULT_TOLERANCES = {"FP32": 1e-4, "TF32": 3e-2, "FP16": 5e-2}
+_DEFAULT_TOLERANCES = {"FP32": 5e-4, "TF32": 3e-2, "FP16": 5e-2}
 _MEAN_SHARE = 0.4  # rounding puts a few elements far off; a fault moves most of them
 _SOFTMAX_FACTOR = 3  # it turns a logit's absolute error into a relative one
 

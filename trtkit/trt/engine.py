@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from trtkit.errors import RunError
-from trtkit.tensors import Arrays
+from trtkit.tensors import Arrays, Shape
 from trtkit.trt.cuda import Gpu
 from trtkit.trt.kernel_cache import KernelCache
 from trtkit.trt.lane import Lane, setup_lock
 from trtkit.trt.library import TensorRT
+
+_STEADY_CALLS = 4
 
 
 class Engine:
@@ -18,7 +20,10 @@ class Engine:
 
     def __init__(self, library: TensorRT, gpu: Gpu, plan: bytes) -> None:
         self._library, self._gpu = library, gpu
-        self._idle: list[Lane] = []
+        self._idle: dict[bool, list[Lane]] = {True: [], False: []}  # by whether they replay
+        self._last_shapes: list[Shape] = []
+        self._steady_shapes: list[Shape] | None = None
+        self._streak = 0
         self._kernels: Any = None
         self._engine: Any = None
         with setup_lock, gpu:
@@ -36,15 +41,18 @@ class Engine:
                 if stored := self._cache.read():
                     self._kernels.deserialize(stored)  # refused, harmlessly, after a change of driver
                     library.errors.clear()
-            self._idle.append(self._new_lane())
+            lane = self._new_lane(replay=True)
+            self._dynamic = lane.dynamic
+            self._release(lane)
             self._save_kernels()
 
     def start(self, feed: Arrays) -> Callable[[], Arrays]:
         """Queue the work, having copied the feed. Call the result, once, to wait for the outputs."""
+        replay = not self._dynamic or self._is_steady([array.shape for array in feed.values()])
         try:
-            lane = self._idle.pop()
+            lane = self._idle[replay].pop()
         except IndexError:
-            lane = self._new_lane()
+            lane = self._new_lane(replay=replay)
 
         def finish() -> Arrays:
             try:
@@ -61,23 +69,31 @@ class Engine:
 
     def close(self) -> None:
         with setup_lock, self._gpu:
-            idle, self._idle = self._idle, []
             engine, self._engine = self._engine, None
-            for lane in idle:
-                lane.close()
+            for lanes in self._idle.values():
+                while lanes:
+                    lanes.pop().close()
             if engine is not None:
                 self._save_kernels()  # now with those for the shapes that it met
             self._kernels = None
             del engine
 
-    def _new_lane(self) -> Lane:
+    def _is_steady(self, shapes: list[Shape]) -> bool:
+        """Recording a graph costs more than a call, so only shapes that come several times in a row get one."""
+        self._streak = self._streak + 1 if shapes == self._last_shapes else 1
+        self._last_shapes = shapes
+        if self._streak >= _STEADY_CALLS or self._steady_shapes is None:
+            self._steady_shapes = shapes
+        return shapes == self._steady_shapes
+
+    def _new_lane(self, *, replay: bool) -> Lane:
         with setup_lock, self._gpu:
             if self._engine is None:
                 raise RunError("The runner was closed during the call. Finish all calls inside its `with` block.")
-            return Lane(self._library, self._gpu, self._runtime, self._engine, self._kernels)
+            return Lane(self._library, self._gpu, self._runtime, self._engine, self._kernels, replay=replay)
 
     def _release(self, lane: Lane) -> None:
-        self._idle.append(lane)
+        self._idle[lane.replay].append(lane)
         if self._engine is None:
             self.close()
 

@@ -26,18 +26,18 @@ _log = logging.getLogger("trtkit")
 
 
 class Lane:
-    """From the second call with the same shapes, every kernel and the copy back are a single graph launch."""
+    """With `replay`, from the second call with the same shapes, the kernels and the copy back are one launch."""
 
-    def __init__(self, library: TensorRT, gpu: Gpu, runtime: Any, engine: Any, kernels: Any) -> None:
-        self._library, self._gpu = library, gpu
+    def __init__(self, library: TensorRT, gpu: Gpu, runtime: Any, engine: Any, kernels: Any, *, replay: bool) -> None:
+        self._library, self._gpu, self.replay = library, gpu, replay
         api, names = library.api, list(map(engine.get_tensor_name, range(engine.num_io_tensors)))
         self._dtypes = {name: np.dtype(_DTYPES[engine.get_tensor_dtype(name).name]) for name in names}
         self._input_names = [name for name in names if engine.get_tensor_mode(name) == api.TensorIOMode.INPUT]
         # Shape tensors, which TensorRT reads and writes on the CPU.
         self._host_names = {name for name in names if engine.get_tensor_location(name) == api.TensorLocation.HOST}
-        self._dynamic = any(n in self._host_names or -1 in engine.get_tensor_shape(n) for n in self._input_names)
+        self.dynamic = any(n in self._host_names or -1 in engine.get_tensor_shape(n) for n in self._input_names)
 
-        config = library.runtime_config(engine, dynamic=self._dynamic)
+        config = library.runtime_config(engine, dynamic=self.dynamic, replay=replay)
         if kernels is not None:
             config.set_runtime_cache(kernels)
         self._context = engine.create_execution_context(config)
@@ -51,12 +51,12 @@ class Lane:
         self._sized_by_data: list[str] = []
         self._bound = False
         self._graph: Any = None
-        self._capturable = True
+        self._capturable = replay
         self._stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
 
     def start(self, feed: Arrays) -> None:
         with self._gpu:
-            if not self._bound or (self._dynamic and not self._has_shapes_of(feed)):
+            if not self._bound or (self.dynamic and not self._has_shapes_of(feed)):
                 self._bind(feed)
             elif self._graph is None and self._capturable:
                 self._capture()  # TensorRT must have run these shapes once
@@ -148,7 +148,7 @@ class Lane:
     def _capture(self) -> None:
         needs_host = self._sized_by_data or self._host_outputs
         with setup_lock:
-            if not needs_host and self._library.can_capture(self._context, int(self._stream), dynamic=self._dynamic):
+            if not needs_host and self._library.can_capture(self._context, int(self._stream), dynamic=self.dynamic):
                 self._graph = capture(self._stream, self._enqueue)
         if self._graph is None:
             self._capturable = False

@@ -48,14 +48,14 @@ class TensorRT:
         """TensorRT-RTX builds without a GPU, and compiles its kernels when a context is made."""
         return self.package == _RTX
 
-    def runtime_config(self, engine: Any, *, dynamic: bool) -> Any:
+    def runtime_config(self, engine: Any, *, dynamic: bool, replay: bool) -> Any:
         """The caller supplies the working memory, so that it follows the shapes in use, not the largest."""
         config = engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(self.api.ExecutionContextAllocationStrategy.USER_MANAGED)
         if self.package == _RTX:
             kernels = self.api.DynamicShapesKernelSpecializationStrategy
             config.dynamic_shapes_kernel_specialization_strategy = kernels.LAZY if dynamic else kernels.EAGER
-            if dynamic:
+            if dynamic and replay:
                 config.cuda_graph_strategy = self.api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         return config
 

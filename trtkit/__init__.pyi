@@ -16,11 +16,12 @@ from .errors import (
     ShapeError,
     TrtkitError,
 )
-from .graph.loaders import CreateTrtGraph, LoadTrtGraph, SaveTrtGraph
 from .graph.report import Fallback, Report, Segment
 from .graph.trt_graph import TrtGraph
-from .loader import Loader
-from .onnx.loaders import LoadOnnx, OnnxFromTf, SaveOnnx
+from .loaders.base import Loader
+from .loaders.graph import CreateTrtGraph, LoadTrtGraph, SaveTrtGraph
+from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
+from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction
 from .runners.base import Activation, Runner
 from .runners.converted import CpuRunner, TrtRunner, has_gpu
 from .runners.function import FunctionRunner
@@ -28,7 +29,6 @@ from .runners.onnx import OnnxRunner
 from .runners.tf import TfRunner
 from .tensors import ShapeRange, TensorSpec
 from .tf.graph import TfGraph
-from .tf.loaders import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction
 
 __all__ = [
     "Activation",

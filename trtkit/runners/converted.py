@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from trtkit.errors import MissingPackageError, NoGpuError, RunError
 from trtkit.feeds import FeedChecker
-from trtkit.graph.loaders import check_graph_source, resolve_graph
 from trtkit.graph.program import Step
 from trtkit.graph.trt_graph import TrtGraph
-from trtkit.loader import Source
+from trtkit.loaders.base import Source
+from trtkit.loaders.graph import check_graph_source, resolve_graph
 from trtkit.runners.base import Activation, Runner
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trtkit.onnx.loaders import as_onnx, check_model_source, resolve_model
+from trtkit.loaders.onnx import as_onnx, check_model_source, resolve_model
 from trtkit.runners.base import Activation, Runner
 from trtkit.tensors import Arrays, by_public_name, public_name
 

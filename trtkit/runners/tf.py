@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from trtkit.errors import NoGpuError, RunError, brief
+from trtkit.loaders.tf import check_tf_source, resolve_tf
 from trtkit.runners.base import Activation, Runner
 from trtkit.tensors import Arrays
-from trtkit.tf.loaders import check_tf_source, resolve_tf
 
 
 class TfRunner(Runner):

@@ -1,1 +1,1 @@
-"""Load, freeze and export TensorFlow models. Only `loaders` and `graph` import without TensorFlow."""
+"""Read, freeze and export TensorFlow models. Only `graph` imports without TensorFlow."""

@@ -14,8 +14,8 @@ from trtkit.feeds import Feed, FeedChecker
 from trtkit.files import PathLike, as_path
 from trtkit.graph.options import Options, ShapeOption, ShapePlan, as_shape_plan
 from trtkit.graph.trt_graph import TrtGraph
-from trtkit.loader import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
-from trtkit.onnx.loaders import as_onnx, check_model_source, resolve_model
+from trtkit.loaders.base import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
+from trtkit.loaders.onnx import as_onnx, check_model_source, resolve_model
 from trtkit.tensors import Shape, TensorSpec, as_names, by_public_name
 from trtkit.tf.graph import TfGraph
 from trtkit.watch import watch_path

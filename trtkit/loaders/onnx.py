@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from trtkit.errors import OptionError
 from trtkit.files import PathLike, as_path, atomic_write
-from trtkit.loader import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
+from trtkit.loaders.base import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
+from trtkit.loaders.tf import check_tf_source, is_tf_model, resolve_tf
 from trtkit.optional import is_instance
 from trtkit.tensors import as_count, by_public_name
 from trtkit.tf.graph import TfGraph
-from trtkit.tf.loaders import check_tf_source, is_tf_model, resolve_tf
 from trtkit.watch import watch_path
 
 if TYPE_CHECKING:

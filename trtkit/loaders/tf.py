@@ -8,7 +8,7 @@ from typing import Any
 
 from trtkit.errors import OptionError
 from trtkit.files import PathLike, as_path
-from trtkit.loader import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
+from trtkit.loaders.base import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
 from trtkit.optional import is_instance, is_keras_model, is_tf_function
 from trtkit.tensors import as_tensor_names
 from trtkit.tf.graph import TfGraph

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,6 +64,8 @@ def _conform(name: str, value: object, spec: TensorSpec) -> Array:
         array = array.astype(object)
     elif not hasattr(value, "dtype") and _literal_fits(array, spec.dtype):
         array = array.astype(spec.dtype)
+    if array.dtype != spec.dtype and not hasattr(value, "dtype"):
+        raise FeedError(f"Input {name!r} takes an array of {spec.dtype}, which cannot hold {reprlib.repr(value)}.")
     if array.dtype != spec.dtype:
         raise FeedError(
             f"Input {name!r} has dtype {array.dtype}, but the model takes {spec.dtype}. "
@@ -80,6 +83,8 @@ def _conform(name: str, value: object, spec: TensorSpec) -> Array:
 
 def _literal_fits(array: Array, dtype: np.dtype[Any]) -> bool:
     """Python's numbers and lists have no width of their own, so they take the input's if they fit."""
-    if array.size == 0 or dtype.kind == "f":
-        return array.dtype.kind in "iuf"
+    if array.dtype.kind not in "iuf" or array.size == 0:
+        return array.size == 0
+    if dtype.kind == "f":
+        return bool(np.abs(array[np.isfinite(array)]).max(initial=0) <= float(np.finfo(dtype).max))
     return array.dtype.kind in "iu" and dtype.kind in "iu" and np.array_equal(array.astype(dtype), array)

@@ -21,6 +21,8 @@ ONNX_MODEL = "an ONNX model: load it with LoadOnnx"
 FROZEN_GRAPH = "a TensorFlow graph: load it with LoadFrozenGraph"
 TRT_GRAPH = "a saved TrtGraph: load it with LoadTrtGraph"
 
+_LARGEST_PROTOBUF = 2**31
+
 # How each kind of file begins. These only word an error; they never decide how a file is read.
 _OPENINGS = [
     (rb"\Z", "empty: export or download it again"),
@@ -74,6 +76,8 @@ def _kind_of(path: Path) -> str | None:
 
 def read_bytes(path: Path, wanted: str) -> bytes:
     try:
+        if path.stat().st_size >= _LARGEST_PROTOBUF:
+            raise wrong_file(path, wanted, "it is 2 GB or more, which no such file can be")
         return path.read_bytes()
     except OSError as error:
         raise wrong_file(path, wanted, str(error.strerror)) from error

@@ -74,11 +74,35 @@ def test_the_default_tolerance_follows_the_precision():
     assert verdicts(X, X * 1.005) == verdicts(X, X * 1.03, precision="FP16") == ["Tolerance"]
 
 
+@given(st.integers(0, 999), st.sampled_from([0.3, 0.9]), st.sampled_from([1e4, 1e9]))
+def test_a_mask_excuses_no_error_beside_it(seed, share, depth):
+    mask = np.random.default_rng(seed).random(400) < share
+    logits, rounding = noise(400, seed=seed), 1 + noise(400, seed=seed + 1) * 1e-3
+    assert verdicts(logits - mask * depth, (logits - mask * depth) * rounding, precision="FP16") == []
+    assert verdicts(logits - mask * depth, (-logits - mask * depth) * rounding, precision="FP16") == ["Tolerance"]
+
+
+def test_coordinates_excuse_no_lost_scores_and_an_offset_no_lost_signal():
+    rows = np.random.default_rng(0).random((200, 6)) * [640, 640, 640, 640, 1, 1]
+    rounded = rows * (1 + noise(200, 6) * 1e-3)
+    assert verdicts(rows, rounded, precision="FP16") == verdicts(X + 100, np.float16(X + 100)) == []
+    assert verdicts(rows, rounded * [1, 1, 1, 1, 0, 0], precision="FP16") == ["Tolerance"]
+    assert verdicts(X + 100, X * 0 + 100, precision="FP16") == ["Tolerance"]
+
+
+@given(st.integers(0, 999), st.sampled_from([10, 100, 5000]), st.sampled_from([1e-6, 1, 1e3]))
+def test_rounding_passes_at_any_scale(seed, size, scale):
+    reference = noise(size, seed=seed) * scale
+    assert verdicts(reference, reference + noise(size, seed=seed + 1) * scale * 2e-3, precision="FP16") == []
+
+
 def test_probabilities_may_move_as_far_as_their_logits():
     def softmax(logits):
         return np.exp(logits) / np.exp(logits).sum()
 
     logits = X * 4
+    scores = [1 / (1 + np.exp(9 - logits - shift)) for shift in (0, noise(50, seed=1) * 0.03)]
+    assert verdicts(*scores, precision="FP16") == []
     assert verdicts(softmax(logits), softmax(logits + noise(50, seed=1) * 0.03), precision="FP16") == []
     assert verdicts(softmax(logits), softmax(logits + noise(50, seed=1) * 0.5), precision="FP16") == ["Tolerance"]
 

@@ -30,6 +30,20 @@ def test_the_default_range_shrinks_to_what_the_model_takes():
     assert CreateTrtGraph(positions)().report.shapes == {"x": "[1, 1..512]"}
 
 
+@pytest.mark.parametrize(
+    ("declared", "planned"),
+    [
+        ("float[N,T,3]", "[1, 1..2048, 3]"),
+        ("uint8[H,W,3]", "[16..4096, 16..4096, 3]"),
+        ("float[3,H,W]", "[3, 16..4096, 16..4096]"),
+    ],
+)
+def test_only_a_lone_image_has_no_batch_axis(declared, planned):
+    assert CreateTrtGraph(model(f"({declared} x) => (int32[] y) {{ y = Cast<to=6>(x) }}"))().report.shapes == {
+        "x": planned
+    }
+
+
 def test_a_model_that_no_default_suits_asks_for_shapes():
     source = model("(float[N,K] x) => (float[] y) { y = MatMul(x, w) }", w=noise(7, 2))
     with pytest.raises(ShapeError, match=r"open sizes of 'x'.*MatMul.*input_shapes"):

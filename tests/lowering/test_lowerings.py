@@ -72,10 +72,12 @@ def test_batch_norm_folds_unless_its_input_is_needed(graph_runner, outputs, ops)
         "(uint8[4,5,3] x) => (float[] y) { t = Transpose<perm=[2,0,1]>(x) u = Unsqueeze(t, zero) f = Cast<to=1>(u) g = Sqrt(f) y = Neg(g) }",
         "(float[7] x) => (int64[] y) { a = Neg(x) b = Abs(a) c = Sqrt(b) y = ArgMax<keepdims=0>(c) }",
         "(float[7] x) => (int64[] y) { a = Neg(x) b = Abs(a) c = Sqrt(b) y = ArgMin<axis=-1>(c) }",
+        "(float[4,3] x) => (float[] y) { a = Neg(x) b = Abs(a) c = Sqrt(b) y = Slice(c, zero, two) }",
+        '(float[1,1,5,6] x) => (float[] y) { a = Neg(x) b = Abs(a) c = Sqrt(b) y = Resize<mode="nearest", nearest_mode="floor", coordinate_transformation_mode="tf_half_pixel_for_nn">(c, , , sizes) }',
     ],
 )
 def test_a_rewrite_removes_the_fallback(graph_runner, text):
-    source = model(text, zero=np.array([0]))
+    source = model(text, zero=np.array([0]), two=np.array([2]), sizes=np.array([1, 1, 12, 3]))
     assert CreateTrtGraph(source, lower=False)().report.fallbacks
     graph = CreateTrtGraph(source)()
     assert not graph.report.fallbacks

@@ -62,6 +62,11 @@ def test_a_model_that_is_already_fp16_overflows_too():
         ("a = Relu(x) b = Add(a, c) d = Log(b) y = MatMul(d, w)", 1e-12, {"b", "d"}),
         ("a = Min(x, c) y = MatMul(a, w)", 3e38, {"a"}),
         ("a = Mul(x, c) i = Cast<to=7>(a) y = Cast<to=1>(i)", 30001, {"a", "y"}),
+        (
+            "a = Mul(x, c) s = Mul(a, a) m = ReduceMean(s) r = Sqrt(m) n = Div(a, r) y = MatMul(n, w)",
+            900,
+            {"s", "m", "r", "n"},
+        ),
         ("y = Mul(x, c)", 30000, set()),
     ],
 )

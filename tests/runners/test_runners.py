@@ -75,7 +75,8 @@ def test_infer_many_keeps_the_order_even_with_a_reused_buffer(runner):
         ({"x": noise(3)}, "rank 2, not 1"),
         ({"x": noise(1, 3)}, "axis 0 must have size 2, not 1"),
         ({"x": [[1.0], [1.0, 2.0]]}, "not an array"),
-        ({"x": None}, "dtype object"),
+        ({"x": None}, "cannot hold None"),
+        ({"x": [[1e40] * 3] * 2}, "cannot hold"),
         (noise(2, 3), "must be a dict"),
     ],
 )

@@ -11,14 +11,10 @@ from numbers import Real
 import ml_dtypes
 import numpy as np
 
+from trtkit.compare.allowance import MOST_MEAN_USE, default_allowance
 from trtkit.errors import OptionError
 from trtkit.precision.names import coarsest
 from trtkit.tensors import Array, as_tensor_names
-
-# docs/comparing.md has the measurements behind these.
-_DEFAULT_TOLERANCES = {"FP32": 5e-4, "TF32": 3e-2, "FP16": 5e-2}
-_MEAN_SHARE = 0.4  # rounding puts a few elements far off; a fault moves most of them
-_SOFTMAX_FACTOR = 3  # it turns a logit's absolute error into a relative one
 
 
 @dataclass(frozen=True)
@@ -72,35 +68,28 @@ class Tolerance(Validator):
     def judge(self, reference: Array, candidate: Array, precision: str) -> str | None:
         if not _is_inexact(reference):
             wrong = np.asarray(_comparable(reference) != _comparable(candidate))
-            return _describe(wrong, wrong, "differ", reference, candidate)
+            return _describe(wrong, _peak(wrong), "differ", reference, candidate) if wrong.any() else None
         if min(reference.dtype.itemsize, candidate.dtype.itemsize) <= 2:
             precision = coarsest([precision, "FP16"])
         wide = np.complex128 if reference.dtype.kind == "c" else np.float64
         expected, actual = reference.astype(wide), candidate.astype(wide)
-        with np.errstate(invalid="ignore", over="ignore"):
-            equal, error = expected == actual, np.abs(actual - expected)
-            magnitude = np.where(np.isfinite(expected), np.abs(expected), 0)
-            by_default = self.atol is None and self.rtol is None
-            atol, rtol = _defaults(expected, magnitude, equal, precision) if by_default else (self.atol, self.rtol)
-            excess = error - ((atol or 0) + (rtol or 0) * magnitude)
-            wrong = ~(equal | (excess <= 0))
-        if wrong.any():
-            problem = f"differ by more than atol={atol or 0:.3g} and rtol={rtol or 0:.3g} allow"
-            return _describe(wrong, np.where(wrong, excess, -np.inf), problem, reference, candidate)
-        if by_default and atol and (mean := np.where(equal, 0, error).mean()) > _MEAN_SHARE * atol:
-            return f"the mean error is {mean:.3g}, above the {_MEAN_SHARE * atol:.3g} that {precision} explains"
+        if (equal := expected == actual).all():
+            return None
+        by_default = self.atol is None and self.rtol is None
+        with np.errstate(all="ignore"):
+            error, finite = np.where(equal, 0, np.abs(actual - expected)), np.where(np.isfinite(expected), expected, 0)
+            if by_default:
+                allowed, rule = default_allowance(finite, precision), f"the default tolerance for {precision}"
+            else:
+                atol, rtol = self.atol or 0, self.rtol or 0
+                allowed, rule = atol + rtol * np.abs(finite), f"atol={atol:g}, rtol={rtol:g}"
+            use = np.where(equal, 0, error / allowed)
+        if (wrong := ~(error <= allowed)).any():
+            at = _peak(np.where(wrong, use, 0))
+            return f"{_describe(wrong, at, f'are outside {rule}', reference, candidate)} (allowed: {allowed[at]:.2g})"
+        if by_default and use.mean() > MOST_MEAN_USE:
+            return f"the mean error of {error.mean():.3g} is more than rounding in {precision} explains"
         return None
-
-
-def _defaults(expected: Array, magnitude: Array, equal: Array, precision: str) -> tuple[float, float]:
-    """`atol` and `rtol`. The first is in proportion to the output's mean magnitude."""
-    if equal.all():
-        return 0.0, 0.0
-    rtol = _DEFAULT_TOLERANCES[precision]
-    if expected.ndim and np.array_equal(expected, magnitude) and np.allclose(magnitude.sum(axis=-1), 1, atol=2e-3):
-        rtol *= _SOFTMAX_FACTOR
-    # A mask such as -1e9, equal on both sides, must not excuse errors elsewhere.
-    return rtol * float(min(magnitude.mean(), max(magnitude[~equal].mean(), 1))), rtol
 
 
 def kind_of(array: Array) -> str:
@@ -133,10 +122,7 @@ def _find(test: np.ufunc, what: str, reference: Array, candidate: Array) -> str 
     return "; ".join(problems) or None
 
 
-def _describe(wrong: Array, badness: Array, problem: str, reference: Array, candidate: Array) -> str | None:
-    if not wrong.any():
-        return None
-    at = _peak(badness)
+def _describe(wrong: Array, at: tuple[int, ...], problem: str, reference: Array, candidate: Array) -> str:
     return (
         f"{np.count_nonzero(wrong)} of {wrong.size} values {problem}; "
         f"at {list(at)} the reference has {reference[at]!s} and the candidate {candidate[at]!s}"

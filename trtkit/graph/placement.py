@@ -62,9 +62,10 @@ class Placement:
         """An engine needs the range of each input's shape before it is built."""
         found: Reasons = {}
         for part in parts:
+            inputs = set(part.inputs)
             for node in part.nodes if part.in_engine else ():
                 for value in reads(node):
-                    crosses = value in part.inputs or value.producer() in found
+                    crosses = value in inputs or value.producer() in found
                     if crosses and (value.dtype is None or self._bounds.shape(value) is None):
                         found[node] = "the shape of its input is known only at run time"
         return found

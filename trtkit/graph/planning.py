@@ -78,9 +78,7 @@ def _sizes(model: ir.Model, known: ShapePlan) -> dict[str, list[_Size]]:
         elif value.shape is None:
             raise ShapeError(f"Input {name!r} has no known rank. Give its shape in input_shapes.")
         else:
-            sizes[name] = _default_sizes(
-                [size if isinstance(size, int) and size >= 0 else None for size in value.shape]
-            )
+            sizes[name] = _default_sizes(value)
         for axis, size in enumerate(value.shape or ()):
             if isinstance(size, ir.SymbolicDim) and size.value not in (None, "", "?"):
                 shared = named.setdefault(size.value, sizes[name][axis])
@@ -88,8 +86,9 @@ def _sizes(model: ir.Model, known: ShapePlan) -> dict[str, list[_Size]]:
     return {name_of(value): sizes[name_of(value)] for value in model.graph.inputs}
 
 
-def _default_sizes(shape: list[int | None]) -> list[_Size]:
-    lone_image = shape in ([None, None, 3], [3, None, None])
+def _default_sizes(value: ir.Value) -> list[_Size]:
+    shape = [size if isinstance(size, int) and size >= 0 else None for size in value.shape or ()]
+    lone_image = shape == [3, None, None] or (shape == [None, None, 3] and value.dtype == ir.DataType.UINT8)
     kind = _SIDE if len(shape) == 4 or lone_image else _LENGTH
     return [
         (size, size, size) if size is not None else kind if axis or lone_image else (1, 1, 1)

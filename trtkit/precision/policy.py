@@ -18,6 +18,7 @@ _WIDE_INTEGERS |= {ir.DataType.INT64, ir.DataType.UINT64}
 _LARGEST, _SMALLEST = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_normal)
 _TOO_LARGE = "it works with values above FP16's range"
 _TOO_SMALL = "it works with a constant below FP16's range"
+_STATISTIC = "it works with a sum of squares, as a normalisation does"
 _POSITIONAL = "it works with indices or coordinates"
 
 
@@ -29,10 +30,14 @@ def keep_in_fp32(graph: ir.Graph) -> dict[str, str]:
         reasons = {needs.get(value) or _constant_reason(node, value) for value in reads(node)}
         if is_op(node, "Cast") and reads(node)[0].dtype in _WIDE_INTEGERS:
             reasons.add(_POSITIONAL)
+        if _starts_sum_of_squares(node):
+            reasons.add(_STATISTIC)
         if is_op(node, *MATRIX_OPS):
             # Rounding the operands is the point of FP16, so only their range counts here.
             reasons = {_constant_reason(node, value) for value in reads(node)} | (reasons & {_TOO_LARGE})
-        reason = next((reason for reason in (_TOO_LARGE, _TOO_SMALL, _POSITIONAL) if reason in reasons), None)
+        reason = next(
+            (reason for reason in (_TOO_LARGE, _STATISTIC, _TOO_SMALL, _POSITIONAL) if reason in reasons), None
+        )
         floats = [value for value in written(node) if value.dtype == ir.DataType.FLOAT]
         if reason and (floats or any(value.dtype == ir.DataType.FLOAT for value in reads(node))):
             kept[name_of(node)] = reason
@@ -58,6 +63,16 @@ def _constant_reason(node: ir.Node, value: ir.Value) -> str | None:
         return _TOO_LARGE
     is_bias = is_op(node, *MATRIX_OPS) and value not in node.inputs[:2]
     return _TOO_SMALL if 0 < magnitude < _SMALLEST and not is_bias else None
+
+
+def _starts_sum_of_squares(node: ir.Node) -> bool:
+    """A square overflows from 256 on, and dividing by it then gives a plausible 0 rather than Inf."""
+    if not (is_op(node, "Pow") or (is_op(node, "Mul") and len(reads(node)) == 1)):
+        return is_op(node, "ReduceSumSquare", "ReduceL2")
+    users = list(node.successors())
+    while len(users) == 1 and is_op(users[0], "Transpose", "Reshape"):
+        users = list(users[0].successors())
+    return any(is_op(user, "ReduceMean", "ReduceSum", "GlobalAveragePool") for user in users)
 
 
 def _only_bounds_or_divides(node: ir.Node) -> bool:

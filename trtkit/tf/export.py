@@ -6,7 +6,7 @@ import contextlib
 import functools
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -16,6 +16,7 @@ from trtkit.errors import ConversionError, brief, listing
 from trtkit.onnx.editing import name_ends
 from trtkit.optional import require
 from trtkit.tensors import check_input_names
+from trtkit.tf.corrections import correct_ops
 from trtkit.tf.graph import TfGraph, producer
 from trtkit.tf.provenance import record_origins
 from trtkit.tf.runtime import import_graph, session, tf
@@ -43,7 +44,7 @@ def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None) -> onnx.Mode
     except Exception as error:  # tf2onnx raises anything from AssertionError to KeyError
         raise ConversionError(
             f"tf2onnx cannot convert the graph: {type(error).__name__}: {brief(error)} "
-            "Leave that part out with inputs= and outputs=, or write it with other ops."
+            "Write that part with other ops, or move it out of the model."
         ) from error
 
     model.ir_version = _IR_VERSION
@@ -84,6 +85,9 @@ def _simplify(graph_def: Any, keep: list[str]) -> Any:
     from tensorflow.core.protobuf.device_properties_pb2 import NamedDevice
     from tensorflow.python.grappler import cluster, tf_optimizer
 
+    for function in graph_def.library.function:
+        _allow_inlining([function, *function.node_def])
+    _allow_inlining(graph_def.node)
     config = tf.compat.v1.ConfigProto()
     rewrites = config.graph_options.rewrite_options
     rewrites.optimizers[:] = ["constfold", "function", "dependency"]
@@ -94,6 +98,13 @@ def _simplify(graph_def: Any, keep: list[str]) -> Any:
     # Left to itself, Grappler opens every GPU to learn its properties.
     cpu = NamedDevice(name="/job:localhost/replica:0/task:0/device:CPU:0", properties={"type": "CPU"})
     return tf_optimizer.OptimizeGraph(config, meta_graph, cluster=cluster.Cluster(devices=[cpu]))
+
+
+def _allow_inlining(holders: Iterable[Any]) -> None:
+    """Grappler leaves alone a function that is marked for XLA, as Keras marks grouped convolutions."""
+    for holder in holders:
+        for mark in ("_XlaMustCompile", "_XlaCompile", "_noinline"):
+            holder.attr.pop(mark, None)
 
 
 @contextlib.contextmanager
@@ -116,12 +127,17 @@ def _run_tf2onnx(graph_def: Any, inputs: list[str], outputs: list[str]) -> onnx.
     weights = tf2onnx.tf_utils.compress_graph_def(graph_def)
     with import_graph(graph_def).as_default() as imported:
         converted = tf2onnx.tfonnx.process_tf_graph(
-            imported, opset=_OPSET, input_names=inputs, output_names=outputs, const_node_values=weights
+            imported,
+            opset=_OPSET,
+            input_names=inputs,
+            output_names=outputs,
+            const_node_values=weights,
+            custom_rewriter=[correct_ops],
         )
         if left := [f"{node.name} ({node.type})" for node in _unconverted(converted)]:
             raise ConversionError(
                 f"ONNX has no counterpart for {listing(left)}. "
-                "Leave that part out with inputs= and outputs=, or write it with other ops."
+                "Write that part with other ops, or move it out of the model."
             )
         # Each optimiser ends by copying every weight into a proto that nothing reads.
         converted.update_proto = functools.partial(_update_protos_except_weights, converted)
@@ -136,7 +152,7 @@ def _update_protos_except_weights(graph: Any, storage: Any = None) -> None:
 
 def _unconverted(graph: Any) -> Iterator[Any]:
     for node in graph.get_nodes():
-        if not (node.is_const() or node.is_graph_input() or onnx.defs.has(node.type, node.domain or "")):
+        if not (node.is_const() or node.is_graph_input() or onnx.defs.has(node.type, _OPSET, node.domain or "")):
             yield node
         for body in (node.get_body_graphs() or {}).values():
             yield from _unconverted(body)

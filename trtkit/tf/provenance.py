@@ -14,6 +14,7 @@ from trtkit.tf.graph import TfGraph, producer
 
 _NO_WORK = {"Identity", "IdentityN", "NoOp", "Placeholder"}
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+_FUSED_INTO_PRODUCTS = {"BiasAdd", "Add", "AddV2", "Mul"}
 # tf2onnx names a helper after the node that it serves, with a counter.
 _HELPER_SUFFIX = re.compile(r"(_[A-Za-z]+)?__\d+$")
 
@@ -21,27 +22,39 @@ _HELPER_SUFFIX = re.compile(r"(_[A-Za-z]+)?__\d+$")
 def record_origins(model: ir.Model, graph: TfGraph, simplified: Any) -> None:
     """An ONNX node that kept a TensorFlow name stands for that node and for those fused into it.
 
-    Any other stands for the node that it is named after, or else for the nearest one that it feeds.
+    Any other stands for the node that it is named after, or else shares the next node's, taking its own op from them.
     """
     tf_nodes = {node.name: node for graph_def in (simplified, graph.graph_def) for node in graph_def.node}
     kept_names = {node: [name_of(node), *map(producer, map(name_of, node.outputs))] for node in model.graph}
     claimed = {name for names in kept_names.values() for name in names}
     live = _computed_from_inputs(tf_nodes, graph)
 
-    members: dict[ir.Node, list[str]] = {}
+    def counterpart(node: ir.Node, names: list[str], start: int = 0) -> int | None:
+        """Where in `names` the op lies that `node` is a translation of."""
+        op = node.op_type.replace("Gemm", "MatMul").replace("ConvTranspose", "Conv")
+        return next((index for index in range(start, len(names)) if op in tf_nodes[names[index]].op), None)
+
+    members: dict[ir.Node, list[str]] = {}  # from the node's end of the graph back; helpers share a list
+    owners: dict[ir.Node, ir.Node] = {}
     for node in reversed(model.graph):
         names = (*kept_names[node], name_of(node).rpartition("__")[0], _HELPER_SUFFIX.sub("", name_of(node)))
         regions = (_fused_into(name, tf_nodes, claimed, live) for name in names if name in tf_nodes)
-        members[node] = next(filter(None, regions), [])
-        if not members[node] and (successors := [n for n in node.successors() if n in members]):
-            members[node] = members[successors[0]]
-            if is_op(node, *_PRODUCTS) and len(members[node]) > 1 and not is_op(successors[0], "Transpose"):
-                # tf2onnx renames a product when it fuses a bias. What led up to the next node is this one.
-                members[successors[0]], members[node] = members[node][:1], members[node][1:]
+        members[node], owners[node] = next(filter(None, regions), []), node
+        if members[node] or not (successors := [n for n in node.successors() if n in members]):
+            continue
+        owner = owners[successors[0]]
+        shared, first = members[owner], (counterpart(owner, members[owner]) or 0) + 1
+        if (cut := counterpart(node, shared, first)) is None:
+            members[node], owners[node] = shared, owner
+            continue
+        while is_op(node, *_PRODUCTS) and cut > first and tf_nodes[shared[cut - 1]].op in _FUSED_INTO_PRODUCTS:
+            cut -= 1
+        members[node] = shared[cut:]
+        del shared[cut:]
 
-    for node, found in members.items():
-        if is_op(node, *_PRODUCTS):  # it goes by the product's name, not the bias's
-            found = sorted(found, key=lambda name: not re.search("Conv|MatMul", tf_nodes[name].op))
+    for node, region in members.items():
+        chief = counterpart(owners[node], region) or 0
+        found = region[chief:] + region[:chief]
         layers = [Origin(*layer) for name in found for layer in graph.layers.get(name, ())]
         if found:
             set_origins(node, [*(Origin(name, tf_nodes[name].op) for name in found), *layers])

@@ -49,7 +49,8 @@ def build(library: TensorRT, model: bytes, request: Request) -> Any:
 
 def _parser_reason(error: Any) -> str:
     description = tidy(error.desc())
-    if description == "false":  # the text of an assertion that always fails
+    # An assertion that always fails, or the search for a plugin that ends the search for any unknown op.
+    if description == "false" or "Plugin not found" in description:
         return f"TensorRT does not support {error.node_operator()}"
     return f"TensorRT cannot parse it: {description}"
 

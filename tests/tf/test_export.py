@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from tests.models import noise
+from trtkit import (
+    Comparator,
+    ConversionError,
+    CpuRunner,
+    CreateTrtGraph,
+    LoadKeras,
+    LoadTfFunction,
+    TfRunner,
+    Tolerance,
+)
+
+tf = pytest.importorskip("tensorflow")
+keras = pytest.importorskip("keras")
+layers = keras.layers
+
+
+def assert_converts_whole(graph, feed=None, validators=None, **options):
+    converted = CreateTrtGraph(graph, **options)()
+    assert converted.report.fallbacks == ()
+    Comparator(validators).run([TfRunner(graph), CpuRunner(converted)], feed).raise_if_failed()
+
+
+def traced(function, **feed):
+    return LoadTfFunction(tf.function(function), [tf.TensorSpec(x.shape, x.dtype, name) for name, x in feed.items()])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
+def test_division_rounds_down_for_every_sign(dtype):
+    a, b = (grid.astype(dtype) for grid in np.meshgrid(np.arange(-9, 10), [-4, -1, 2, 3]))
+    assert_converts_whole(traced(lambda a, b: (a // b, a % b), a=a, b=b), {"a": a, "b": b})
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_one_hot_selects_nothing_out_of_range(dtype):
+    ids = np.arange(-6, 6, dtype=dtype).reshape(2, 6)
+    assert_converts_whole(traced(lambda ids: tf.one_hot(ids, 4), ids=ids), {"ids": ids})
+
+
+@settings(max_examples=20)
+@given(
+    *[st.tuples(st.integers(1, 50), st.integers(1, 50))] * 2,
+    st.sampled_from(["half_pixel_centers", "align_corners", "legacy"]),
+)
+@example((23, 2), (7, 41), "half_pixel_centers")
+@example((3, 4), (9, 8), "half_pixel_centers")
+def test_resize_gives_the_same_size_and_pixels(old, new, mode):
+    def resize(x):
+        options = {} if mode == "legacy" else {mode: True}
+        return [
+            op(images=x, size=new, **options) for op in (tf.raw_ops.ResizeNearestNeighbor, tf.raw_ops.ResizeBilinear)
+        ]
+
+    x = noise(1, *old, 2)
+    assert_converts_whole(traced(resize, x=x), {"x": x}, [Tolerance(atol=1e-4)])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [layers.Dense(8, "gelu")],
+        lambda: [layers.Conv2D(4, 3, groups=2)],
+        lambda: [layers.Conv2D(4, 3, dtype="mixed_float16"), layers.GlobalAveragePooling2D(dtype="mixed_float16")],
+        lambda: [layers.Rescaling(900), layers.LayerNormalization()],
+        lambda: [layers.Rescaling(900), layers.GroupNormalization(2)],
+    ],
+)
+def test_everyday_layers_are_one_fp16_engine(make):
+    keras.utils.set_random_seed(0)
+    assert_converts_whole(LoadKeras(keras.Sequential([keras.Input((6, 6, 4)), *make()])), precision="FP16")
+
+
+def test_a_node_that_lost_its_name_is_still_reported_as_itself():
+    stack = [layers.Conv2D(4, 3), layers.Resizing(8, 8, "nearest"), layers.Conv2D(4, 3)]
+    model = keras.Sequential([keras.Input((6, 6, 3)), *stack])
+    report = CreateTrtGraph(model, lower=False, minimum_segment_size=1)().report
+    assert [fallback.op for fallback in report.fallbacks] == ["ResizeNearestNeighbor"]
+
+
+def test_an_op_of_a_later_opset_is_named():
+    with pytest.raises(ConversionError, match=r"no counterpart.*Log1p"):
+        CreateTrtGraph(traced(lambda x: tf.math.log1p(x), x=noise(3)))()

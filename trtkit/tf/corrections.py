@@ -1,0 +1,103 @@
+"""Translate the ops that tf2onnx gets wrong or lacks, before its own translation sees them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+
+from trtkit.optional import require
+from trtkit.tensors import Array
+
+tf2onnx = require("tf2onnx", extra="tensorflow")
+
+
+def correct_ops(graph: Any, nodes: list[Any]) -> list[Any]:
+    """A tf2onnx rewriter."""
+    for node in list(nodes):
+        if node.type in _CORRECTIONS and not node.skip_conversion:
+            _CORRECTIONS[node.type](graph, node)
+    return graph.get_nodes()
+
+
+def _floor_mod(graph: Any, node: Any) -> None:
+    """tf2onnx rounds integer quotients towards zero. ONNX's Mod has TensorFlow's sign."""
+    if _dtype(graph, node).kind == "i":
+        _become(graph, node, "Mod", list(node.input))
+
+
+def _floor_div(graph: Any, node: Any) -> None:
+    if _dtype(graph, node).kind == "i":
+        dividend, divisor = node.input
+        exact = _helper(graph, node, "Sub", dividend, _helper(graph, node, "Mod", dividend, divisor))
+        _become(graph, node, "Div", [exact, divisor])
+
+
+def _one_hot(graph: Any, node: Any) -> None:
+    """A negative index selects nothing in TensorFlow, as one past the end does in ONNX."""
+    if (dtype := _dtype(graph, node)).kind == "i":
+        index, depth = node.input[:2]
+        negative = _helper(graph, node, "Less", index, _constant(graph, node, np.zeros((), dtype)))
+        past_end = _helper(graph, node, "Cast", depth, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
+        graph.replace_input(node, index, _helper(graph, node, "Where", negative, past_end, index), 0)
+        graph.copy_shape(index, node.input[0])
+
+
+def _erfc(graph: Any, node: Any) -> None:
+    """Keras's exact GELU uses it."""
+    one = _constant(graph, node, np.ones((), _dtype(graph, node)))
+    _become(graph, node, "Sub", [one, _helper(graph, node, "Erf", node.input[0])])
+
+
+def _resize(graph: Any, node: Any) -> None:
+    """tf2onnx turns fixed sizes into scales, whose rounding can lose a row or pick the wrong pixel."""
+    before = (graph.get_shape(node.input[0]) or [-1] * 4)[1:3]
+    if -1 in before or not node.inputs[1].is_const():
+        return
+    sizes = list(zip(before, node.inputs[1].get_tensor_value(), strict=True))
+    if all(new % old == 0 for old, new in sizes):
+        return
+    if node.type != "ResizeNearestNeighbor":
+        # It keeps sizes that it does not see to be constant.
+        graph.replace_input(node, node.input[1], _helper(graph, node, "Identity", node.input[1]), 1)
+        return
+    rows, columns = (_constant(graph, node, _nearest_pixels(node, old, new)) for old, new in sizes)
+    _become(graph, node, "Gather", [_helper(graph, node, "Gather", node.input[0], rows, axis=1), columns])
+    node.attr.clear()
+    node.set_attr("axis", 2)
+
+
+def _nearest_pixels(node: Any, old: int, new: int) -> Array:
+    """In float32, as TensorFlow's kernel has it."""
+    corners = int(node.get_attr_value("align_corners", 0) and new > 1)
+    offset = 0.5 if node.get_attr_value("half_pixel_centers", 0) else 0
+    positions = (np.arange(new, dtype=np.float32) + offset) * (np.float32(old - corners) / np.float32(new - corners))
+    return np.minimum(np.floor(positions.astype(np.float64) + 0.5 * corners), old - 1).astype(np.int64)
+
+
+def _dtype(graph: Any, node: Any) -> np.dtype[Any]:
+    return onnx.helper.tensor_dtype_to_np_dtype(graph.get_dtype(node.input[0]))
+
+
+def _constant(graph: Any, node: Any, value: Array) -> str:
+    return graph.make_const(tf2onnx.utils.make_name(node.name), value).output[0]
+
+
+def _helper(graph: Any, node: Any, op_type: str, *inputs: str, **attributes: int) -> str:
+    return graph.make_node(op_type, list(inputs), attr=attributes, name=tf2onnx.utils.make_name(node.name)).output[0]
+
+
+def _become(graph: Any, node: Any, op_type: str, inputs: list[str]) -> None:
+    node.type, node.skip_conversion = op_type, True
+    graph.replace_inputs(node, inputs)
+
+
+_CORRECTIONS: dict[str, Callable[[Any, Any], None]] = {
+    "FloorMod": _floor_mod,
+    "FloorDiv": _floor_div,
+    "OneHot": _one_hot,
+    "Erfc": _erfc,
+    **dict.fromkeys(("ResizeNearestNeighbor", "ResizeBilinear", "ResizeBicubic"), _resize),
+}

@@ -41,6 +41,15 @@ def test_what_tensorrt_cannot_take_runs_between_two_engines(graph_runner, fillin
     assert_agrees(source, graph_runner(graph))
 
 
+@pytest.mark.parametrize(("units", "expected"), [(6, MIXED), (32, ["tensorrt"])])
+def test_only_a_tiny_lstm_stays_out(graph_runner, units, expected):
+    weights = {"W": noise(1, 4 * units, 4) / 4, "R": noise(1, 4 * units, units) / 8}
+    source = sandwich(f"middle = LSTM<hidden_size={units}>(c, W, R)", "5,1,4", **weights)
+    graph = CreateTrtGraph(source)()
+    assert backends(graph) == expected
+    assert_agrees(source, graph_runner(graph))
+
+
 def test_a_result_of_data_dependent_length_may_be_empty(graph_runner):
     text = """(float[6] x) => (float[?] y) {
         a = Neg(x) b = Neg(a) positive = Greater(b, zero) where = NonZero(positive)

@@ -11,6 +11,7 @@ _TYPES = {
     *(ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT8E4M3FN, ir.DataType.BOOL),
     *(ir.DataType.INT4, ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32, ir.DataType.INT64),
 }
+_FEWEST_RECURRENT_UNITS = 8
 
 
 def reason_to_keep_out(node: ir.Node) -> str | None:
@@ -22,6 +23,8 @@ def _reason(node: ir.Node) -> str | None:
         return "TensorRT's NonMaxSuppression is not exact: it looks only at the 5,000 best boxes"
     if is_op(node, "NonZero"):
         return "the size of its result depends on the data"
+    if is_op(node, "LSTM", "GRU") and node.attributes.get_int("hidden_size", 0) < _FEWEST_RECURRENT_UNITS:
+        return f"TensorRT can take minutes to compile a recurrent layer of under {_FEWEST_RECURRENT_UNITS} units"
     for value in (*node.inputs, *written(node)):
         if value is None or value.type is None:
             continue

@@ -65,14 +65,29 @@ def test_resize_gives_the_same_size_and_pixels(old, new, mode):
     [
         lambda: [layers.Dense(8, "gelu")],
         lambda: [layers.Conv2D(4, 3, groups=2)],
+        lambda: [layers.Conv2D(4, 3, use_bias=False), layers.Rescaling(1, offset=3), layers.ReLU(6)],
         lambda: [layers.Conv2D(4, 3, dtype="mixed_float16"), layers.GlobalAveragePooling2D(dtype="mixed_float16")],
         lambda: [layers.Rescaling(900), layers.LayerNormalization()],
         lambda: [layers.Rescaling(900), layers.GroupNormalization(2)],
     ],
 )
-def test_everyday_layers_are_one_fp16_engine(make):
+def test_everyday_layers_are_one_fp16_engine(make, caplog):
     keras.utils.set_random_seed(0)
     assert_converts_whole(LoadKeras(keras.Sequential([keras.Input((6, 6, 4)), *make()])), precision="FP16")
+    assert "tf2onnx failed" not in caplog.text
+
+
+def test_a_failing_optimiser_is_skipped_and_logged(monkeypatch, caplog):
+    from trtkit.tf.corrections import TransposeOptimizer
+
+    monkeypatch.setattr(TransposeOptimizer, "_optimize", lambda self, graph: 1 / 0)
+    assert_converts_whole(LoadKeras(keras.Sequential([keras.Input((6, 6, 4)), layers.Conv2D(4, 3)])))
+    assert "tf2onnx failed" in caplog.text
+
+
+def test_helper_nodes_go_by_their_source_node():
+    report = CreateTrtGraph(traced(lambda x: tf.where(tf.tanh(x * 2 + 1) > 0), x=noise(2, 3)))().report
+    assert [fallback.op for fallback in report.fallbacks] == ["Where"]
 
 
 def test_a_node_that_lost_its_name_is_still_reported_as_itself():
@@ -85,3 +100,18 @@ def test_a_node_that_lost_its_name_is_still_reported_as_itself():
 def test_an_op_of_a_later_opset_is_named():
     with pytest.raises(ConversionError, match=r"no counterpart.*Log1p"):
         CreateTrtGraph(traced(lambda x: tf.math.log1p(x), x=noise(3)))()
+
+
+def test_a_node_that_crashes_tensorrts_parser_is_found_and_left_out():
+    def crops(image, boxes):
+        features = tf.tanh(tf.sigmoid(image) * 2 + 1)
+        return tf.image.crop_and_resize(features, boxes, tf.zeros(2, tf.int32), (3, 3))
+
+    feed = {"image": noise(1, 8, 8, 2), "boxes": np.array([[0.1, 0.1, 0.6, 0.7], [0.2, 0.3, 0.9, 0.8]], "f")}
+    graph = traced(crops, **feed)
+    converted = CreateTrtGraph(graph)()
+    if converted.report.tensorrt.startswith("tensorrt_rtx 1.6"):
+        assert [(f.op, f.reason) for f in converted.report.fallbacks] == [
+            ("CropAndResize", "it crashes TensorRT (Segmentation fault)")
+        ]
+    Comparator().run([TfRunner(graph), CpuRunner(converted)], feed).raise_if_failed()

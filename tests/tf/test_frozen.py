@@ -79,6 +79,20 @@ def test_inputs_and_outputs_cut_the_graph(path):
         np.testing.assert_allclose(outputs["head"], noise(1, 8) * 3 @ noise(8, 6), rtol=1e-5)
 
 
+def test_the_loose_ends_of_tf1_control_flow_are_not_outputs():
+    def build():
+        x = v1.placeholder(tf.float32, (), name="x")
+        _, doubled = tf.while_loop(lambda i, v: v < 9, lambda i, v: (i + 1, v * 2), (0, x))
+        tf.identity(tf.cond(x > 2, lambda: doubled + 1, lambda: -doubled), name="y")
+
+    v1.disable_control_flow_v2()
+    try:
+        graph = LoadFrozenGraph(graph_def(build))
+    finally:
+        v1.enable_control_flow_v2()
+    assert infer(TfRunner(graph), x=3.0) == {"y": 13}
+
+
 def test_one_output_of_a_node_can_be_fed():
     def build():
         first, second = tf.split(v1.placeholder(tf.float32, (2,), name="x"), 2, name="split")

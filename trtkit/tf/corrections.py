@@ -1,4 +1,4 @@
-"""Translate the ops that tf2onnx gets wrong or lacks, before its own translation sees them."""
+"""Stand in for tf2onnx where it gets an op wrong or lacks it."""
 
 from __future__ import annotations
 
@@ -12,10 +12,17 @@ from trtkit.optional import require
 from trtkit.tensors import Array
 
 tf2onnx = require("tf2onnx", extra="tensorflow")
+require("tf2onnx.convert", extra="tensorflow")  # which imports the rest of it
+
+
+class TransposeOptimizer(tf2onnx.optimizer.TransposeOptimizer):  # type: ignore[misc, name-defined]
+    def _add_handler(self, transpose: Any, node: Any) -> bool:
+        """The original also takes any constant added to a convolution for its bias, and fails on a scalar."""
+        return self._handle_node_having_branches(transpose, node)
 
 
 def correct_ops(graph: Any, nodes: list[Any]) -> list[Any]:
-    """A tf2onnx rewriter."""
+    """A tf2onnx rewriter, which runs before its own translation."""
     for node in list(nodes):
         if node.type in _CORRECTIONS and not node.skip_conversion:
             _CORRECTIONS[node.type](graph, node)

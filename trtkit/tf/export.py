@@ -14,18 +14,17 @@ import onnx_ir as ir
 
 from trtkit.errors import ConversionError, brief, listing
 from trtkit.onnx.editing import name_ends
-from trtkit.optional import require
 from trtkit.tensors import check_input_names
-from trtkit.tf.corrections import correct_ops
+from trtkit.tf.corrections import TransposeOptimizer, correct_ops, tf2onnx
 from trtkit.tf.graph import TfGraph, producer
 from trtkit.tf.provenance import record_origins
 from trtkit.tf.runtime import import_graph, session, tf
 
-tf2onnx = require("tf2onnx", extra="tensorflow")
-
 _OPSET = 17
 _IR_VERSION = 10  # the first with metadata on nodes
+_ADVICE = "Write that part with other ops, or move it out of the model."
 _lock = threading.Lock()
+_log = logging.getLogger("trtkit")
 
 
 def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None) -> onnx.ModelProto:
@@ -43,8 +42,7 @@ def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None) -> onnx.Mode
         raise
     except Exception as error:  # tf2onnx raises anything from AssertionError to KeyError
         raise ConversionError(
-            f"tf2onnx cannot convert the graph: {type(error).__name__}: {brief(error)} "
-            "Write that part with other ops, or move it out of the model."
+            f"tf2onnx cannot convert the graph: {type(error).__name__}: {brief(error)} {_ADVICE}"
         ) from error
 
     model.ir_version = _IR_VERSION
@@ -125,6 +123,21 @@ def _tf2onnx_contained() -> Iterator[None]:
 def _run_tf2onnx(graph_def: Any, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
     # tf2onnx copies the graph many times over, so the weights travel beside it.
     weights = tf2onnx.tf_utils.compress_graph_def(graph_def)
+    optimizers = tf2onnx.optimizer._get_optimizers() | {"optimize_transpose": TransposeOptimizer}
+    converted = _translate(graph_def, inputs, outputs, weights)
+    # Each optimiser ends by copying every weight into a proto that nothing reads.
+    converted.update_proto = functools.partial(_update_protos_except_weights, converted)
+    try:
+        optimized = tf2onnx.optimizer.optimize_graph(converted, catch_errors=False, optimizers=optimizers)
+    except Exception as error:
+        # The slow way keeps a copy of the graph before each optimiser, and so can skip one that fails.
+        _log.warning("An optimiser of tf2onnx failed and is skipped; the model may run slower: %s", brief(error))
+        converted = _translate(graph_def, inputs, outputs, weights)
+        optimized = tf2onnx.optimizer.optimize_graph(converted, catch_errors=True, optimizers=optimizers)
+    return optimized.make_model("trtkit")
+
+
+def _translate(graph_def: Any, inputs: list[str], outputs: list[str], weights: Mapping[str, bytes]) -> Any:
     with import_graph(graph_def).as_default() as imported:
         converted = tf2onnx.tfonnx.process_tf_graph(
             imported,
@@ -134,14 +147,9 @@ def _run_tf2onnx(graph_def: Any, inputs: list[str], outputs: list[str]) -> onnx.
             const_node_values=weights,
             custom_rewriter=[correct_ops],
         )
-        if left := [f"{node.name} ({node.type})" for node in _unconverted(converted)]:
-            raise ConversionError(
-                f"ONNX has no counterpart for {listing(left)}. "
-                "Write that part with other ops, or move it out of the model."
-            )
-        # Each optimiser ends by copying every weight into a proto that nothing reads.
-        converted.update_proto = functools.partial(_update_protos_except_weights, converted)
-        return tf2onnx.optimizer.optimize_graph(converted, catch_errors=False).make_model("trtkit")
+    if left := [f"{node.name} ({node.type})" for node in _unconverted(converted)]:
+        raise ConversionError(f"ONNX has no counterpart for {listing(left)}. {_ADVICE}")
+    return converted
 
 
 def _update_protos_except_weights(graph: Any, storage: Any = None) -> None:

@@ -66,7 +66,7 @@ def _find_outputs(graph: Any, inputs: Sequence[str] | None) -> list[str]:
         public_name(tensor.name)
         for op in operations
         if op in downstream and op not in ordering_only and _is_last(op)
-        for tensor in (op.outputs[:1] if op.type.startswith("FusedBatchNorm") else op.outputs)
+        for tensor in (op.outputs[:1] if op.type.startswith(("FusedBatchNorm", "Merge")) else op.outputs)
         if tensor.dtype.is_numpy_compatible
     ]
     if not outputs:
@@ -75,15 +75,9 @@ def _find_outputs(graph: Any, inputs: Sequence[str] | None) -> list[str]:
 
 
 def _is_last(op: Any) -> bool:
-    if _is_bookkeeping(op):
-        return False
-    return all(_is_bookkeeping(user) for tensor in op.outputs for user in tensor.consumers()) and not any(
-        user.type == "Assert" for tensor in op.outputs for user in tensor.consumers()
-    )
-
-
-def _is_bookkeeping(op: Any) -> bool:
     """Summaries, and the ends that TF1 control flow leaves loose, are not results."""
-    if op.type == "Identity" and op.inputs[0].op.type == "Switch":
-        return not op.outputs[0].consumers()
-    return op.type.endswith("Summary") or (op.type == "Exit" and not op.outputs[0].consumers())
+    is_pivot = op.type == "Identity" and op.inputs[0].op.type == "Switch"
+    if is_pivot or op.type == "Switch" or op.type.endswith("Summary"):
+        return False
+    users = [user.type for tensor in op.outputs for user in tensor.consumers()]
+    return op.type != "Exit" and all(user.endswith("Summary") for user in users)

@@ -52,7 +52,10 @@ def record_origins(model: ir.Model, graph: TfGraph, simplified: Any) -> None:
         members[node] = shared[cut:]
         del shared[cut:]
 
-    for node, region in members.items():
+    for node in model.graph:
+        if not members[node] and (predecessors := node.predecessors()):  # a helper at the very end
+            members[node], owners[node] = members[predecessors[0]], owners[predecessors[0]]
+        region = members[node]
         chief = counterpart(owners[node], region) or 0
         found = region[chief:] + region[:chief]
         layers = [Origin(*layer) for name in found for layer in graph.layers.get(name, ())]

@@ -18,6 +18,9 @@ def test_an_ssd_converts_with_no_other_argument_and_survives_an_empty_image(tmp_
     assert graph().outputs.keys() == LoadSavedModel(folder / "saved_model")().outputs.keys()
 
     feeds = [{"image_tensor": models["scene"](0)}, {"image_tensor": np.full((1, 300, 400, 3), 128, np.uint8)}]
-    with CpuRunner(CreateTrtGraph(graph, on_new_shape="error")) as runner:
+    converted = CreateTrtGraph(graph, on_new_shape="error")()
+    assert converted.report.engines == 1
+    assert converted.report.flop_share > 0.99
+    with CpuRunner(converted) as runner:
         assert [result["num_detections"][0] > 0 for result in runner.infer_many(feeds)] == [True, False]
         Comparator().run([TfRunner(graph), runner], feeds).raise_if_failed()

@@ -33,7 +33,7 @@ def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Build
     ranges = {name: envelope(planned) for name, planned in shapes.items()}
     described = {name: " or ".join(map(str, planned)) for name, planned in shapes.items()}
     try:
-        fold_constants(model, {name: whole.fixed for name, whole in ranges.items()})
+        fold_constants(model, {name: whole.fixed for name, whole in ranges.items()}, inline=options.lower)
         if options.lower:
             lowering.lower(model)
         bounds = TensorBounds(model, ranges)

@@ -11,9 +11,9 @@ from trtkit.onnx.editing import add_constant, constant_of, insert_before, is_op,
 from trtkit.onnx.propagate import propagate
 
 
-def fold_constants(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]]) -> None:
+def fold_constants(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]], *, inline: bool = True) -> None:
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    propagate(model, input_shapes)
+    propagate(model, input_shapes, inline=inline)
     for node in list(model.graph):
         for value in written(node):
             if (array := constant_of(value)) is None:

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from trtkit.errors import RunError, ShapeError, brief
 from trtkit.onnx.editing import is_op, name_of, reads, static_shape, subgraphs, written
+from trtkit.onnx.inline import inline_if_settled
 from trtkit.onnx.origins import describe
 from trtkit.onnx.session import Session, open_session
 from trtkit.tensors import Array
@@ -22,25 +23,39 @@ _NEVER_EVALUATED = {
     *("Dropout", "QuantizeLinear", "DequantizeLinear", "Loop", "Scan", "If"),
 }
 _WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
+_PICKING = ("Cast", "Identity", "Slice", "Gather", "Squeeze", "Unsqueeze")
+_SIZE_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+_OPEN = -1
 _MOST_GROWTH = 1 << 20  # elements by which a computed constant may outgrow its inputs
 _LARGEST_SHAPE_OPERAND = 64
 
 
-def propagate(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]]) -> None:
-    """Annotate the main graph's values for these input shapes; raise `ShapeError` if the model rejects them."""
-    for value in model.graph.inputs:
-        value.shape = ir.Shape(input_shapes[name_of(value)])
-    for node in model.graph:
+def propagate(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]], *, inline: bool) -> None:
+    """Annotate the main graph's values for these input shapes; raise `ShapeError` if the model rejects them.
+
+    With `inline`, the branches and loops that turn out to be settled give way to their bodies.
+    """
+    partly_known: dict[ir.Value, Array] = {}
+
+    def annotate(node: ir.Node) -> None:
+        if inline and inline_if_settled(node, annotate):
+            return
         _infer(model, node)
-        for value, array in zip(written(node), _evaluate(model, node) or (), strict=False):
+        arrays = _follow_sizes(model, node, partly_known) or _evaluate(model, node, {})
+        for value, array in zip(written(node), arrays or (), strict=False):
             value.const_value = ir.tensor(array, name=value.name)
             value.dtype, value.shape = value.const_value.dtype, ir.Shape(array.shape)
+
+    for value in model.graph.inputs:
+        value.shape = ir.Shape(input_shapes[name_of(value)])
+    for node in list(model.graph):
+        annotate(node)
 
 
 def probe(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]]) -> dict[str, ir.Value]:
     """Each value as it would be for these input shapes. The model stays as it is."""
     copy = model.clone()
-    propagate(copy, input_shapes)
+    propagate(copy, input_shapes, inline=True)
     return ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
 
 
@@ -127,15 +142,14 @@ def _conflict(node: ir.Node, cause: str) -> ShapeError:
     return ShapeError(f"node {describe(node)} cannot take inputs of shapes {shapes}: {cause.rstrip('.')}")
 
 
-def _evaluate(model: ir.Model, node: ir.Node) -> list[Array] | None:
-    if is_op(node, "Shape", "Size"):
-        return _read_shape(node)
-    operands = {name_of(value): value.const_value for value in reads(node)}
+def _evaluate(model: ir.Model, node: ir.Node, stand_ins: Mapping[ir.Value, Array]) -> list[Array] | None:
+    operands = {name_of(value): value.const_value for value in reads(node) if value not in stand_ins}
     if node.domain or node.op_type in _NEVER_EVALUATED or None in operands.values():
         return None
     if not all(isinstance(value.type, ir.TensorType) for value in written(node)):
         return None
     arrays = {name: tensor.numpy() for name, tensor in operands.items() if tensor is not None}
+    arrays |= {name_of(value): array for value, array in stand_ins.items()}
     size = sum(math.prod(static_shape(value) or ()) for value in written(node))
     if operands and size > sum(array.size for array in arrays.values()) + _MOST_GROWTH:
         return None
@@ -146,14 +160,20 @@ def _evaluate(model: ir.Model, node: ir.Node) -> list[Array] | None:
     return None if any(result.dtype.kind == "O" for result in results) else results
 
 
-def _read_shape(node: ir.Node) -> list[Array] | None:
-    if node.inputs[0] is None or (shape := node.inputs[0].shape) is None:
+def _follow_sizes(model: ir.Model, node: ir.Node, partly_known: dict[ir.Value, Array]) -> list[Array] | None:
+    """Track a shape with open sizes through the ops that pick from it, until what is left is known."""
+    if is_op(node, "Shape", "Size") and (shape := reads(node)[0].shape) is not None:
+        sizes = list(shape)[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
+        arrays: list[Array] | None = [np.array([size if isinstance(size, int) else _OPEN for size in sizes], np.int64)]
+    elif is_op(node, *_PICKING) and node.inputs[0] in partly_known and node.outputs[0].dtype in _SIZE_TYPES:
+        arrays = _evaluate(model, node, {reads(node)[0]: partly_known[reads(node)[0]]})
+    else:
         return None
-    sizes = list(shape)[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
-    if not all(isinstance(size, int) for size in sizes):
+    if arrays is not None and (arrays[0] == _OPEN).any():
+        if node.op_type != "Size":
+            partly_known[node.outputs[0]] = arrays[0]
         return None
-    array = np.array(sizes, np.int64)
-    return [array if node.op_type == "Shape" else np.asarray(array.prod())]
+    return [np.asarray(arrays[0].prod())] if arrays and node.op_type == "Size" else arrays
 
 
 def _alone(model: ir.Model, node: ir.Node) -> bytes:

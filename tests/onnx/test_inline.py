@@ -1,0 +1,52 @@
+import numpy as np
+import onnx_ir as ir
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.models import assert_agrees, engine_ops, model, noise
+from trtkit import CreateTrtGraph, OnnxRunner
+from trtkit.onnx.editing import editable_copy
+from trtkit.onnx.fold import fold_constants
+
+# TensorFlow's map_fn, with a branch on the row's length inside it.
+MAP = """(float[N,W] x) => (float[] total, float[] rows) {
+    shape = Shape(x) narrow = Cast<to=6>(shape) first = Gather(narrow, zero) count = Cast<to=7>(first)
+    go = Less(zero, count)
+    total, rows = Loop(%s, go, start) <body = turn (int64 i, bool on, float sum) => (bool again, float more, float[] out) {
+        next = Add(i, one) again = Less(next, count)
+        row = Gather(x, i) length = Size(row) long = Greater(length, two)
+        out = If(long) <then_branch = t () => (float[] p) { half = Constant<value_float=0.5>() p = Mul(row, half) },
+                        else_branch = e () => (float[] q) { q = Neg(row) }>
+        part = ReduceSum<keepdims=0>(out) more = Add(sum, part)
+    }>
+}"""
+
+
+def mapped(limit=None):
+    constants = {"zero": 0, "one": 1, "two": 2, "start": np.float32(1), "limit": limit or 0}
+    return model(MAP % ("limit" if limit else ""), **constants)
+
+
+@given(st.integers(1, 3), st.integers(1, 4), st.booleans(), st.booleans(), st.sampled_from([None, 1, 5]))
+def test_only_what_is_settled_is_inlined(batch, width, batch_known, width_known, limit):
+    source = mapped(limit)
+    folded = editable_copy(source)
+    fold_constants(folded, {"x": (batch if batch_known else None, width if width_known else None)})
+    once = batch_known and (batch == 1 or limit == 1)
+    expected = ["Loop"] if not once else [] if width_known else ["If"]
+    assert [node.op_type for node in folded.graph if node.op_type in ("Loop", "If")] == expected
+    assert_agrees(source, OnnxRunner(ir.to_proto(folded)), [{"x": noise(batch, width)}])
+
+
+@pytest.mark.parametrize("shapes", [{"x": (1, 3)}, None])
+def test_a_map_over_a_batch_of_one_is_one_engine(graph_runner, shapes):
+    graph = CreateTrtGraph(mapped(), input_shapes=shapes)()
+    assert not graph.report.fallbacks
+    assert "Loop" not in engine_ops(graph)
+    assert_agrees(mapped(), graph_runner(graph), [{"x": noise(1, n)} for n in (3, 2, 3, 3)])
+
+
+def test_lower_turns_it_off():
+    graph = CreateTrtGraph(mapped(1), input_shapes={"x": (1, 3)}, lower=False)
+    assert "Loop" in engine_ops(graph())

@@ -58,6 +58,7 @@ def test_a_result_of_data_dependent_length_may_be_empty(graph_runner):
     graph = CreateTrtGraph(model(text, zero=np.float32(0), axis=np.array([0])))()
     assert backends(graph) == ["tensorrt", "onnxruntime"]
     assert "run time" in reasons(graph)["picked"]
+    assert "At most" in str(graph.report)
     with graph_runner(graph) as runner:
         assert runner.infer({"x": np.array([1, -2, 3, 0, 0, 5], "f")})["y"].tolist() == [1, 3, 5]
         assert runner.infer({"x": np.zeros(6, "f")})["y"].shape == (0,)

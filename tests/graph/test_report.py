@@ -22,7 +22,7 @@ def test_flop_share_counts_arithmetic_not_nodes():
     report = CreateTrtGraph(convnet(), exclude=["MatMul"])().report
     conv, elementwise, matmul = 2 * 8 * 16 * 16 * 27, 2 * 8 * 16 * 16, 2 * 8 * 5
     assert report.flop_share == (conv + elementwise) / (conv + elementwise + matmul)
-    assert "99.9%" in str(report)
+    assert "\n99.9%" in str(report)
 
 
 def test_names_stay_text():

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtkit import lowering
 from trtkit.errors import ConversionError, NoEngineError, RunError, ShapeError
 from trtkit.graph.bounds import TensorBounds
-from trtkit.graph.flops import count_flops
+from trtkit.graph.flops import count_flops, is_sized_at_run_time
 from trtkit.graph.options import Options, ShapePlan, envelope
 from trtkit.graph.partition import Part, extract
 from trtkit.graph.placement import Built, Placement
@@ -57,6 +57,7 @@ def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Build
         segments=tuple(_segment(part) for part, _ in placed),
         fallbacks=fallbacks,
         flop_share=sum(flops[node] for node in inside) / total if total else len(inside) / len(flops),
+        flop_share_is_bound=any(is_sized_at_run_time(node, bounds.typical) for node in outside),
         precision=options.precision,
         arithmetic="FP16" if uses_fp16(model.graph) else arithmetic,
         kept_in_fp32=_in_source_terms({node: kept[name_of(node)] for node in inside if node.name in kept}),

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from trtkit.onnx.editing import is_op, nested_nodes
+from trtkit.onnx.editing import is_op, nested_nodes, static_shape, written
 
 _NO_ARITHMETIC = (
     *("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Shape", "Size", "Constant"),
@@ -23,6 +23,11 @@ def count_flops(node: ir.Node, typical: Callable[[ir.Value], ir.Value]) -> int:
         return [size if isinstance(size, int) else 1 for size in sizes or ()]
 
     return sum(_flops(inner, [*map(shape, inner.inputs)], shape(inner.outputs[0])) for inner in nested_nodes(node))
+
+
+def is_sized_at_run_time(node: ir.Node, typical: Callable[[ir.Value], ir.Value]) -> bool:
+    """Whether `count_flops` may fall short."""
+    return is_op(node, "Loop", "Scan") or any(static_shape(typical(value)) is None for value in written(node))
 
 
 def _flops(node: ir.Node, inputs: list[list[int]], output: list[int]) -> int:

@@ -46,6 +46,7 @@ class Report:
         segments: In running order.
         fallbacks: Every node outside an engine.
         flop_share: The share of the arithmetic inside engines, from 0 to 1.
+        flop_share_is_bound: Whether that is only the most it can be, since work outside is sized at run time.
         precision: The precision that was asked for.
         arithmetic: The coarsest precision that the engines really compute in.
         kept_in_fp32: The nodes inside FP16 engines that stay in FP32.
@@ -57,6 +58,7 @@ class Report:
     segments: tuple[Segment, ...]
     fallbacks: tuple[Fallback, ...]
     flop_share: float
+    flop_share_is_bound: bool
     precision: str
     arithmetic: str
     kept_in_fp32: tuple[Fallback, ...]
@@ -106,7 +108,8 @@ class Report:
         share = min(self.flop_share, 0.999) if self.fallbacks else self.flop_share
         lines = [
             f"{_counted(self.engines, 'TensorRT engine')} in {self.precision}, built by {self.tensorrt}.",
-            f"{share:.1%} of the arithmetic is in engines; {_counted(len(self.fallbacks), 'node')} outside.",
+            f"{'At most ' * self.flop_share_is_bound}{share:.1%} of the arithmetic is in engines; "
+            f"{_counted(len(self.fallbacks), 'node')} outside.",
             *(f"Input {name}: {shapes}" for name, shapes in self.shapes.items()),
         ]
         if self.arithmetic != self.precision:

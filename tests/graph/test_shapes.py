@@ -103,6 +103,17 @@ def test_a_range_spans_a_mixed_graph(graph_runner):
     assert_agrees(source, graph_runner(graph), [{"x": noise(n, 3, 3)} for n in (6, 1, 4)])
 
 
+def test_a_size_that_follows_the_aspect_needs_no_build(graph_runner):
+    filling = (
+        "h = Shape<end=1>(c) w = Shape<start=1>(c) q = Div(w, h) end = Add(q, one) middle = Slice(c, zero, end, one)"
+    )
+    source = sandwich(filling, "H,W", zero=np.array([0]), one=np.array([1]))
+    shapes = {"x": ShapeRange((2, 2), (4, 4), (12, 12))}
+    graph = CreateTrtGraph(source, exclude=["Slice"], input_shapes=shapes, on_new_shape="error")()
+    assert "y" in [fallback.node for fallback in graph.report.fallbacks]
+    assert_agrees(source, graph_runner(graph), [{"x": noise(*shape)} for shape in ((2, 12), (3, 7), (12, 2))])
+
+
 def test_an_inner_shape_that_peaks_between_the_corners_gets_its_own_build(graph_runner, caplog):
     filling = "n = Shape(c) rest = Mod(n, four) end = Add(rest, one) middle = Slice(c, zero, end)"
     source = sandwich(filling, "N", **{k: np.array([v]) for k, v in {"zero": 0, "one": 1, "four": 4}.items()})

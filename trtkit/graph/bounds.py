@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -34,12 +34,13 @@ class TensorBounds:
         return self._main_probes[0].get(name_of(value), value)
 
     def shape(self, value: ir.Value) -> ShapeRange | None:
-        """`None` if the input shapes do not settle it."""
+        """`None` if the input shapes do not settle it, or their corners do not bound it."""
         if value.is_graph_input():
             return self._inputs[name_of(value)]
         found = [static_shape(values[name_of(value)]) for values in self._probes]
         shapes = [shape for shape in found if shape is not None and len(shape) == len(found[0] or ())]
-        return ShapeRange.covering(shapes) if len(shapes) == len(found) else None
+        bounds = _bounds(shapes, len(self._main_probes)) if len(shapes) == len(found) else None
+        return None if bounds is None else ShapeRange(*map(tuple, bounds))
 
     def content(self, value: ir.Value) -> Bounds | None:
         """The least, typical and greatest content of a small integer tensor that follows from shapes alone."""
@@ -49,12 +50,11 @@ class TensorBounds:
         rows = [array.ravel().tolist() for array in found if array is not None and array.size <= _LONGEST_SHAPE_TENSOR]
         if len(rows) < len(found) or len(set(map(len, rows))) > 1:
             return None
-        columns = list(zip(*rows, strict=True))
-        return [list(map(min, columns)), rows[0], list(map(max, columns))]
+        return _bounds(rows, len(self._main_probes))
 
     @functools.cached_property
     def _probes(self) -> list[dict[str, ir.Value]]:
-        """With the widest and the tallest input too: a resize that keeps the aspect peaks there."""
+        """With the widest and the tallest input too, which show a size that does not simply grow with the input."""
         probes = list(self._main_probes)
         for parity in (0, 1) if self._varies else ():
             shapes = {
@@ -64,3 +64,15 @@ class TensorBounds:
             with contextlib.suppress(ShapeError):
                 probes.append(probe(self._model, shapes))
         return probes
+
+
+def _bounds(rows: Sequence[Sequence[int]], main_count: int) -> Bounds | None:
+    """The range of the main rows, if it holds the others.
+
+    If not, as after a resize that keeps the aspect, the peak lies between the corners, and an engine
+    planned from them would have to be built again while serving.
+    """
+    columns = list(zip(*rows, strict=True))
+    if any(min(column) < min(column[:main_count]) or max(column) > max(column[:main_count]) for column in columns):
+        return None
+    return [list(map(min, columns)), list(rows[0]), list(map(max, columns))]

@@ -72,7 +72,7 @@ class TrtGraph:
         with self._lock:
             if (program := self._for_new_shapes.pop(key, None)) is None:
                 _log.warning(
-                    "Building TensorRT engines for the new shapes %s, outside those planned (%s). "
+                    "Building TensorRT engines for the new shapes %s, which those planned for %s do not serve. "
                     "A ShapeRange in input_shapes avoids this wait.",
                     *(dict(shapes), planned),
                 )

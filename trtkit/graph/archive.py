@@ -42,6 +42,7 @@ def write_graph(graph: TrtGraph, path: Path) -> None:
                 "outputs": step.outputs,
                 "shapes": {name: dataclasses.astuple(shapes) for name, shapes in step.shapes.items()},
                 "has_plan": step.plan is not None,
+                "memory_follows_shapes": step.memory_follows_shapes,
             }
             for step in program.steps
         ],
@@ -84,6 +85,7 @@ def _from_manifest(manifest: dict[str, Any], archive: zipfile.ZipFile) -> TrtGra
             {name: ShapeRange(*corners) for name, corners in step["shapes"].items()},
             archive.read(f"steps/{index}.onnx"),
             archive.read(f"steps/{index}.plan") if step["has_plan"] else None,
+            step["memory_follows_shapes"],
         )
         for index, step in enumerate(manifest["steps"])
     )

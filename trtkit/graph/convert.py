@@ -72,7 +72,7 @@ def _step(model: ir.Model, part: Part, built: Built | None, bounds: TensorBounds
     inputs, outputs = tuple(map(name_of, part.inputs)), tuple(map(name_of, part.outputs))
     if built is not None:
         inner = {name_of(v): found for v in part.inputs if not v.is_graph_input() and (found := bounds.shape(v))}
-        return Step(inputs, outputs, inner, built.model, built.plan)
+        return Step(inputs, outputs, inner, built.model, built.plan, built.memory_follows_shapes)
     content = serialize(ir.to_proto(extract(model, part)))
     try:
         open_session(content, brief_use=True)

@@ -11,7 +11,7 @@ from trtkit.graph.bounds import TensorBounds
 from trtkit.graph.eligibility import reason_to_keep_out
 from trtkit.graph.options import Options
 from trtkit.graph.partition import Part, extract, make_part, partition
-from trtkit.onnx.editing import name_of, nested_nodes, reads
+from trtkit.onnx.editing import is_op, name_of, nested_nodes, reads, subgraphs
 from trtkit.onnx.io import serialize
 from trtkit.precision.fp16 import convert_to_fp16
 from trtkit.trt.builder import Builder
@@ -24,6 +24,7 @@ Reasons = dict[ir.Node, str]
 class Built:
     model: bytes
     plan: bytes
+    memory_follows_shapes: bool
 
 
 class Placement:
@@ -77,7 +78,9 @@ class Placement:
 
     def _build(self, part: Part) -> Built | Refusal:
         segment = extract(self._model, part)
-        request = Request(tf32=self._options.precision != "FP32")
+        # For an engine with a branch, TensorRT-RTX's estimate of the memory that given shapes need is garbage.
+        plain = not any(subgraphs(node) or is_op(node, "LSTM", "GRU", "RNN") for node in part.nodes)
+        request = Request(tf32=self._options.precision != "FP32", memory_follows_shapes=plain)
         for value, copy in zip(part.inputs, segment.graph.inputs, strict=True):
             shapes = self._bounds.shape(value)
             assert shapes is not None
@@ -90,7 +93,7 @@ class Placement:
             convert_to_fp16(segment, self._keep_fp32)
         model = serialize(ir.to_proto(segment))
         result = self._builder.build(model, request)
-        return result if isinstance(result, Refusal) else Built(model, result)
+        return result if isinstance(result, Refusal) else Built(model, result, plain)
 
     def _culprits(self, part: Part, refusal: Refusal) -> Reasons:
         """At least one node of the part, with its reason."""

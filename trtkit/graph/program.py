@@ -19,6 +19,7 @@ class Step:
     shapes: dict[str, ShapeRange]  # what the engine takes from earlier steps
     model: bytes
     plan: bytes | None
+    memory_follows_shapes: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -67,7 +67,11 @@ class TrtRunner(_GraphRunner):
                 f"The engines were built by {graph.report.tensorrt}, but {library.version} is installed. "
                 "Convert the model again, or install that version."
             )
-        return self._open(graph, lambda step: Engine(library, gpu, step.plan or b""), graph.report.arithmetic, cleanup)
+
+        def open_engine(step: Step) -> Engine:
+            return Engine(library, gpu, step.plan or b"", memory_follows_shapes=step.memory_follows_shapes)
+
+        return self._open(graph, open_engine, graph.report.arithmetic, cleanup)
 
 
 class CpuRunner(_GraphRunner):

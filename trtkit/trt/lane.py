@@ -28,7 +28,19 @@ _log = logging.getLogger("trtkit")
 class Lane:
     """With `replay`, from the second call with the same shapes, the kernels and the copy back are one launch."""
 
-    def __init__(self, library: TensorRT, gpu: Gpu, runtime: Any, engine: Any, kernels: Any, *, replay: bool) -> None:
+    def __init__(
+        self,
+        library: TensorRT,
+        gpu: Gpu,
+        runtime: Any,
+        engine: Any,
+        kernels: Any,
+        workspace: int | None,
+        *,
+        replay: bool,
+    ) -> None:
+        """`workspace` is the bytes of working memory, or `None` to ask TensorRT for each shape."""
+        self._fixed_workspace = workspace
         self._library, self._gpu, self.replay = library, gpu, replay
         api, names = library.api, list(map(engine.get_tensor_name, range(engine.num_io_tensors)))
         self._dtypes = {name: np.dtype(_DTYPES[engine.get_tensor_dtype(name).name]) for name in names}
@@ -117,7 +129,10 @@ class Lane:
             self._point_at({name: array.ctypes.data for name, array in self._host_outputs.items()})
             self._point_at(self._inputs.lay_out({n: spec for n, spec in specs.items() if n in self._input_names}))
             self._point_at(self._outputs.lay_out({n: spec for n, spec in specs.items() if n not in self._input_names}))
-            if self._workspace.reserve(self._context.update_device_memory_size_for_shapes()):
+            fixed = self._fixed_workspace
+            if self._workspace.reserve(
+                self._context.update_device_memory_size_for_shapes() if fixed is None else fixed
+            ):
                 self._context.set_device_memory(self._workspace.address, self._workspace.size)
             self._bound = True
 

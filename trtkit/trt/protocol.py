@@ -14,6 +14,7 @@ class Request:
     """How to build the ONNX model that follows."""
 
     tf32: bool
+    memory_follows_shapes: bool = False  # else the working memory is sized for the largest
     shapes: dict[str, Bounds] = field(default_factory=dict)
     values: dict[str, Bounds] = field(default_factory=dict)  # for the inputs that turn out to be shapes
 

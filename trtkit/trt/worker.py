@@ -35,8 +35,7 @@ def build(library: TensorRT, model: bytes, request: Request) -> Any:
     config = builder.create_builder_config()
     (config.set_flag if request.tf32 else config.clear_flag)(api.BuilderFlag.TF32)
     if request.shapes or shape_inputs:
-        # Without this, working memory is sized for the largest shapes whatever the shapes in use.
-        config.set_preview_feature(api.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, True)
+        config.set_preview_feature(api.PreviewFeature.RUNTIME_ACTIVATION_RESIZE_10_10, request.memory_follows_shapes)
         profile = builder.create_optimization_profile()
         for name, bounds in request.shapes.items():
             profile.set_shape(name, *bounds)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.models import assert_agrees, engine_ops, model, noise
-from trtkit import CreateTrtGraph, OnnxRunner
+from trtkit import CreateTrtGraph, OnnxRunner, ShapeRange
 from trtkit.onnx.editing import editable_copy
 from trtkit.onnx.fold import fold_constants
 
@@ -39,12 +39,27 @@ def test_only_what_is_settled_is_inlined(batch, width, batch_known, width_known,
     assert_agrees(source, OnnxRunner(ir.to_proto(folded)), [{"x": noise(batch, width)}])
 
 
-@pytest.mark.parametrize("shapes", [{"x": (1, 3)}, None])
-def test_a_map_over_a_batch_of_one_is_one_engine(graph_runner, shapes):
-    graph = CreateTrtGraph(mapped(), input_shapes=shapes)()
+def test_a_map_over_a_batch_of_one_is_one_engine(graph_runner):
+    graph = CreateTrtGraph(mapped(), input_shapes={"x": (1, 3)})()
     assert not graph.report.fallbacks
     assert "Loop" not in engine_ops(graph)
     assert_agrees(mapped(), graph_runner(graph), [{"x": noise(1, n)} for n in (3, 2, 3, 3)])
+
+
+@pytest.mark.parametrize("sizes", [(3, 3, 3), (1, 3, 99)])
+def test_a_branch_stays_out_only_where_its_size_varies(graph_runner, sizes):
+    source = model(
+        """(float[N] x) => (float[] y) {
+            total = ReduceSum<keepdims=0>(x) positive = Greater(total, zero)
+            y = If(positive) <then_branch = a () => (float[] p) { p = Neg(x) }, else_branch = b () => (float[] q) { q = Abs(x) }>
+        }""",
+        zero=np.float32(0),
+    )
+    shapes = ShapeRange(*((size,) for size in sizes))
+    graph = CreateTrtGraph(source, input_shapes={"x": shapes}, minimum_segment_size=1)()
+    assert [fallback.op for fallback in graph.report.fallbacks] == ["If"] * (shapes.min != shapes.max)
+    feeds = [{"x": noise(size, seed=seed) + sign * 5} for seed, size in enumerate(sizes * 2) for sign in (1, -1)]
+    assert_agrees(source, graph_runner(graph), feeds)
 
 
 def test_lower_turns_it_off():

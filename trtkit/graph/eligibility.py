@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from trtkit.onnx.editing import is_op, nested_nodes, written
+from trtkit.onnx.editing import is_op, nested_nodes, reads, static_shape, written
 from trtkit.onnx.exclusion import exclusion_reason
 
 _TYPES = {
@@ -15,7 +15,15 @@ _FEWEST_RECURRENT_UNITS = 8
 
 
 def reason_to_keep_out(node: ir.Node) -> str | None:
-    return exclusion_reason(node) or next(filter(None, map(_reason, nested_nodes(node))), None)
+    return exclusion_reason(node) or next(filter(None, map(_reason, nested_nodes(node))), None) or _branching(node)
+
+
+def _branching(node: ir.Node) -> str | None:
+    """TensorRT-RTX can run a branch at the size that it was tuned for, and leave the rest of its result unwritten."""
+    varies = any(static_shape(value) is None for value in (*reads(node), *written(node)))
+    if varies and any(is_op(inner, "If") for inner in nested_nodes(node)):
+        return "TensorRT can get a branch wrong on tensors whose size varies; a fixed shape avoids this"
+    return None
 
 
 def _reason(node: ir.Node) -> str | None:

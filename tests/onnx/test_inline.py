@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.models import assert_agrees, engine_ops, model, noise
-from trtkit import CreateTrtGraph, OnnxRunner, ShapeRange
+from trtkit import CreateTrtGraph, NoEngineError, OnnxRunner, ShapeRange
 from trtkit.onnx.editing import editable_copy
 from trtkit.onnx.fold import fold_constants
 
@@ -63,5 +63,5 @@ def test_a_branch_stays_out_only_where_its_size_varies(graph_runner, sizes):
 
 
 def test_lower_turns_it_off():
-    graph = CreateTrtGraph(mapped(1), input_shapes={"x": (1, 3)}, lower=False)
-    assert "Loop" in engine_ops(graph())
+    with pytest.raises(NoEngineError, match=r"'total' \(Loop\)"):
+        CreateTrtGraph(mapped(), input_shapes={"x": (1, 3)}, lower=False)()

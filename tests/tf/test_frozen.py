@@ -175,7 +175,7 @@ def test_an_op_that_onnx_lacks_is_named():
         OnnxFromTf(graph)()
 
 
-def test_the_export_is_valid_repeatable_and_leaves_its_source(path):
+def test_the_export_is_valid_and_leaves_its_source(path):
     graph = LoadFrozenGraph(path)()
     before = graph.graph_def.SerializeToString(deterministic=True)
     exported = OnnxFromTf(graph)()

@@ -101,6 +101,14 @@ def check_lazy(source: Any, what: str) -> None:
         pass  # Some built-in callables have no signature.
 
 
+def check_source(source: object, what: str, accepts: Callable[[object], bool], wanted: str, advice: str) -> None:
+    """A source must be a value that passes `accepts`, or able to give a value later."""
+    if is_lazy(source):
+        check_lazy(source, what)
+    elif not accepts(source):
+        raise OptionError(f"{what} takes {wanted}, not {type(source).__name__}. {advice}.")
+
+
 def check_path_source(source: object, what: str) -> None:
     if is_lazy(source):
         check_lazy(source, what)

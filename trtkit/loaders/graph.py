@@ -9,12 +9,11 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from trtkit.data import check_data, iterate_feeds
-from trtkit.errors import OptionError
 from trtkit.feeds import Feed, FeedChecker
 from trtkit.files import PathLike, as_path
 from trtkit.graph.options import Options, ShapeOption, ShapePlan, as_shape_plan
 from trtkit.graph.trt_graph import TrtGraph
-from trtkit.loaders.base import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
+from trtkit.loaders.base import Loader, Source, check_path_source, check_source, resolve, resolve_path
 from trtkit.loaders.onnx import as_onnx, check_model_source, resolve_model
 from trtkit.tensors import Shape, TensorSpec, as_names, by_public_name
 from trtkit.tf.graph import TfGraph
@@ -134,13 +133,8 @@ class LoadTrtGraph(Loader[TrtGraph]):
 
 
 def check_graph_source(source: object, what: str) -> None:
-    if is_lazy(source):
-        check_lazy(source, what)
-    elif not isinstance(source, TrtGraph):
-        raise OptionError(
-            f"{what} takes a TrtGraph, not {type(source).__name__}. "
-            "Convert a model with CreateTrtGraph, or load a saved one with LoadTrtGraph."
-        )
+    advice = "Convert a model with CreateTrtGraph, or load a saved one with LoadTrtGraph"
+    check_source(source, what, lambda value: isinstance(value, TrtGraph), "a TrtGraph", advice)
 
 
 def resolve_graph(source: object, what: str) -> TrtGraph:

@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
-from trtkit.errors import OptionError
 from trtkit.files import PathLike, as_path, atomic_write
-from trtkit.loaders.base import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
+from trtkit.loaders.base import Loader, Source, check_path_source, check_source, resolve, resolve_path
 from trtkit.loaders.tf import check_tf_source, is_tf_model, resolve_tf
 from trtkit.optional import is_instance
 from trtkit.tensors import as_count, by_public_name
@@ -86,13 +85,15 @@ class SaveOnnx(Loader["onnx.ModelProto"]):
         return model
 
 
+def _is_model(value: object) -> bool:
+    return is_tf_model(value) or is_instance(value, "onnx", "ModelProto")
+
+
 def check_model_source(source: object, what: str) -> None:
-    if is_lazy(source):
-        check_lazy(source, what)
-    elif not (is_tf_model(source) or is_instance(source, "onnx", "ModelProto")):
+    advice = "Pass a model, or a loader of one"
+    if isinstance(source, str | os.PathLike):
         advice = "Wrap the path in a loader, such as LoadOnnx(path) or LoadSavedModel(path)"
-        advice = advice if isinstance(source, str | os.PathLike) else "Pass a model, or a loader of one"
-        raise OptionError(f"{what} takes an ONNX or TensorFlow model, not {type(source).__name__}. {advice}.")
+    check_source(source, what, _is_model, "an ONNX or TensorFlow model", advice)
 
 
 def resolve_model(source: object, what: str) -> onnx.ModelProto | TfGraph:

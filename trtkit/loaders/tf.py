@@ -8,7 +8,16 @@ from typing import Any
 
 from trtkit.errors import OptionError
 from trtkit.files import PathLike, as_path
-from trtkit.loaders.base import Loader, Source, check_lazy, check_path_source, is_lazy, resolve, resolve_path
+from trtkit.loaders.base import (
+    Loader,
+    Source,
+    check_lazy,
+    check_path_source,
+    check_source,
+    is_lazy,
+    resolve,
+    resolve_path,
+)
 from trtkit.optional import is_instance, is_keras_model, is_tf_function
 from trtkit.tensors import as_tensor_names
 from trtkit.tf.graph import TfGraph
@@ -142,13 +151,8 @@ def is_tf_model(value: object) -> bool:
 
 
 def check_tf_source(source: object, what: str) -> None:
-    if is_lazy(source):
-        check_lazy(source, what)
-    elif not is_tf_model(source):
-        raise OptionError(
-            f"{what} takes a TensorFlow model, not {type(source).__name__}. "
-            "Load one with LoadFrozenGraph, LoadSavedModel or LoadKeras."
-        )
+    advice = "Load one with LoadFrozenGraph, LoadSavedModel or LoadKeras"
+    check_source(source, what, is_tf_model, "a TensorFlow model", advice)
 
 
 def resolve_tf(source: object, what: str) -> TfGraph:

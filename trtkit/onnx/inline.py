@@ -5,8 +5,8 @@ TensorFlow's `map_fn` over a batch of one is such a loop. Left as it is, it hide
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -40,8 +40,7 @@ def inline_if_settled(node: ir.Node, annotate: Annotate) -> bool:
         return False
     for old, result in zip(node.outputs, results, strict=True):
         if old.name:
-            replace_value(old, new := insert_before(node, "Identity", [result], None))
-            annotate(_producer(new))
+            replace_value(old, _add(node, "Identity", [result], annotate))
     _discard(node)
     return True
 
@@ -59,19 +58,13 @@ def _only_turn(loop: ir.Node, annotate: Annotate) -> list[ir.Value] | None:
     starts = np.array(True) if condition is None else constant_of(condition)
     if turns is None or starts is None or turns.item() < 1 or not starts.item() or loop.graph is None:
         return None
-    graph, counter = (
-        loop.graph,
-        _producer(insert_before(loop, "Identity", [add_constant(loop.graph, np.array(0))], None)),
-    )
-    annotate(counter)
-    arguments = [counter.outputs[0], condition or add_constant(graph, np.array(True)), *carried]
+    graph, before = loop.graph, set(loop.graph)
+    arguments = [add_constant(graph, np.array(0)), condition or add_constant(graph, np.array(True)), *carried]
     again, *results = _copy_body(loop, "body", arguments, annotate)
 
     goes_on = None if condition is None else constant_of(again)  # with no condition, the body's is ignored
     if turns.item() > 1 and (goes_on is None or goes_on.item()):
-        for added in list(
-            itertools.takewhile(lambda n: n is not loop, itertools.dropwhile(lambda n: n is not counter, graph))
-        ):
+        for added in [node for node in graph if node not in before]:
             _discard(added)
         return None
     return [*results[: len(carried)], *(_stacked(loop, value, annotate) for value in results[len(carried) :])]
@@ -80,11 +73,14 @@ def _only_turn(loop: ir.Node, annotate: Annotate) -> list[ir.Value] | None:
 def _stacked(loop: ir.Node, value: ir.Value, annotate: Annotate) -> ir.Value:
     assert loop.graph is not None
     if loop.graph.opset_imports[""] >= 13:
-        stacked = insert_before(loop, "Unsqueeze", [value, add_constant(loop.graph, np.array([0]))], None)
-    else:
-        stacked = insert_before(loop, "Unsqueeze", [value], None, axes=[0])
-    annotate(_producer(stacked))
-    return stacked
+        return _add(loop, "Unsqueeze", [value, add_constant(loop.graph, np.array([0]))], annotate)
+    return _add(loop, "Unsqueeze", [value], annotate, axes=[0])
+
+
+def _add(owner: ir.Node, op_type: str, inputs: list[ir.Value], annotate: Annotate, **attributes: Any) -> ir.Value:
+    value = insert_before(owner, op_type, inputs, None, **attributes)
+    annotate(_producer(value))
+    return value
 
 
 def _copy_body(

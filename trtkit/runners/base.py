@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from trtkit.cutoffs import Cutoffs
 from trtkit.errors import OptionError, RunError
 from trtkit.feeds import Feed, FeedChecker
 from trtkit.tensors import Arrays, Shape, TensorSpec
@@ -26,6 +27,7 @@ class Activation:
     check: Callable[[Feed], Arrays] | None = None  # by default, against `inputs`
     # For a runner that works in the background: begins a call, whose result waits for the outputs.
     start: Callable[[Arrays], Callable[[], Arrays]] | None = None
+    cutoffs: Cutoffs | None = None
 
 
 class Runner(abc.ABC):
@@ -93,6 +95,11 @@ class Runner(abc.ABC):
     def typical_shapes(self) -> dict[str, Shape]:
         """The input shapes that the runner is tuned for, where it has any."""
         return dict(self._active().typical_shapes)
+
+    @property
+    def cutoffs(self) -> Cutoffs | None:
+        """The thresholds of the model's last non-maximum suppression, where the runner knows them."""
+        return self._active().cutoffs
 
     def infer(self, feed: Feed) -> Arrays:
         """The outputs, as arrays that the caller owns. The feed is never written to."""

@@ -1,7 +1,9 @@
 from ._version import __version__
 from .compare.comparator import Comparator
 from .compare.comparison import Comparison, Failure
+from .compare.detections.validator import Detections
 from .compare.validators import NoInf, NoNaN, Tolerance, Validator
+from .cutoffs import Cutoffs
 from .data import DataLoader
 from .errors import (
     ComparisonError,
@@ -38,7 +40,9 @@ __all__ = [
     "ConversionError",
     "CpuRunner",
     "CreateTrtGraph",
+    "Cutoffs",
     "DataLoader",
+    "Detections",
     "Failure",
     "Fallback",
     "FeedError",

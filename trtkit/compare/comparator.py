@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from trtkit.compare.comparison import Comparison, Failure
+from trtkit.compare.detections.validator import Detections
 from trtkit.compare.validators import NoInf, NoNaN, Tolerance, Validator, kind_of
+from trtkit.cutoffs import Cutoffs
 from trtkit.data import DataLoader, check_data, iterate_feeds
 from trtkit.errors import OptionError, TrtkitError, suggestion
 from trtkit.feeds import Feed, as_array
@@ -21,11 +23,11 @@ Results = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 
 class Comparator:
-    """Checks candidates against a reference. By default with `NoNaN`, `NoInf` and `Tolerance`."""
+    """Checks candidates against a reference. By default with `NoNaN`, `NoInf`, `Tolerance` and `Detections`."""
 
     def __init__(self, validators: Sequence[Validator] | Validator | None = None) -> None:
         if validators is None:
-            validators = [NoNaN(), NoInf(), Tolerance()]
+            validators = [NoNaN(), NoInf(), Tolerance(), Detections()]
         self.validators = tuple(validators) if isinstance(validators, Iterable) else (validators,)
         if not self.validators or not all(isinstance(validator, Validator) for validator in self.validators):
             raise OptionError(f"validators must be a list such as [NoNaN(), Tolerance()], not {validators!r}.")
@@ -58,16 +60,22 @@ class Comparator:
                     timings[name].append(seconds)
                 for name, runner, outputs in zip(names[1:], runners[1:], results[1:], strict=True):
                     precision = coarsest([runners[0].precision, runner.precision])
-                    failures += self._judge(results[0], outputs, precision, iteration, name)
+                    cutoffs = runners[0].cutoffs or runner.cutoffs
+                    failures += self._judge(results[0], outputs, precision, cutoffs, iteration, name)
         return Comparison(names, len(timings[names[0]]), failures, timings)
 
-    def compare(self, reference: Results, candidate: Results, *, precision: str = "FP32") -> Comparison:
+    def compare(
+        self, reference: Results, candidate: Results, *, precision: str = "FP32", cutoffs: Cutoffs | None = None
+    ) -> Comparison:
         """Judge results that you already have: each a dict of arrays, or a list of such dicts.
 
         Args:
             precision: The coarsest that made them, which sets the default tolerance.
+            cutoffs: A detector's, for `Detections`, such as a runner's `cutoffs`.
         """
         precision = as_precision(precision)
+        if not isinstance(cutoffs, Cutoffs | None):
+            raise OptionError(f"cutoffs must be a Cutoffs, such as an active runner's, not {cutoffs!r}.")
         failures: list[Failure] = []
         iterations = 0
         for expected, actual in itertools.zip_longest(_each(reference, "reference"), _each(candidate, "candidate")):
@@ -75,14 +83,14 @@ class Comparator:
                 message = f"the {'reference' if expected is None else 'candidate'} has no result for this feed"
                 failures.append(Failure(None, "Iterations", iterations, message, "candidate"))
             else:
-                failures += self._judge(expected, actual, precision, iterations, "candidate")
+                failures += self._judge(expected, actual, precision, cutoffs, iterations, "candidate")
             iterations += 1
         if not iterations:
             raise OptionError("Both sides are empty, so there is nothing to compare. Give at least one result.")
         return Comparison(["reference", "candidate"], iterations, failures, {})
 
     def _judge(
-        self, reference: Arrays, candidate: Arrays, precision: str, iteration: int, runner: str
+        self, reference: Arrays, candidate: Arrays, precision: str, cutoffs: Cutoffs | None, iteration: int, runner: str
     ) -> list[Failure]:
         names = list(reference | candidate)
         if not names:
@@ -93,28 +101,52 @@ class Comparator:
                     f"{type(validator).__name__} names {unknown[0]!r}, which is not an output. "
                     f"{suggestion(unknown[0], names)}"
                 )
-        return [
-            Failure(name, check, iteration, message, runner)
-            for name in names
-            for check, message in self._problems(name, reference.get(name), candidate.get(name), precision)
-        ]
+        found: list[tuple[str, str, str]] = []
+        as_sets: set[str] = set()
+        by_position = {name: [v for v in self.validators if _judges_alone(v, name)] for name in names}
+        for validator in self.validators:
+            if isinstance(validator, Detections):
+                verdicts, anchors = validator.judge_sets(reference, candidate, precision, cutoffs)
+                as_sets.update(verdicts)
+                found += [(name, type(validator).__name__, _first(said)) for name, said in verdicts.items() if said]
+                for name in anchors:
+                    if not any(isinstance(other, Tolerance) for other in by_position[name]):
+                        by_position[name].append(validator)
+        for name in names:
+            problems = _problems(
+                reference.get(name), candidate.get(name), by_position[name], precision, name in as_sets
+            )
+            found += [(name, check, message) for check, message in problems]
+        return [Failure(name, check, iteration, message, runner) for name, check, message in found]
 
-    def _problems(
-        self, name: str, reference: Array | None, candidate: Array | None, precision: str
-    ) -> Iterator[tuple[str, str]]:
-        validators = [v for v in self.validators if v.outputs is None or name in v.outputs]
-        if reference is None or candidate is None:
-            yield "Outputs", f"it is missing from the {'reference' if reference is None else 'candidate'}"
-        elif reference.shape != candidate.shape:
-            yield "Shape", f"the reference has shape {reference.shape} and the candidate {candidate.shape}"
-        elif kind_of(reference) != kind_of(candidate):
-            yield "Type", f"the reference has dtype {reference.dtype} and the candidate {candidate.dtype}"
-        elif not validators:
-            yield "Outputs", "no validator judges it; add one, or widen their outputs="
-        else:
-            for validator in validators:
-                if message := validator.judge(reference, candidate, precision):
-                    yield type(validator).__name__, message
+
+def _judges_alone(validator: Validator, name: str) -> bool:
+    return not isinstance(validator, Detections) and (validator.outputs is None or name in validator.outputs)
+
+
+def _first(messages: Sequence[str]) -> str:
+    return messages[0] + (f" (and {len(messages) - 1} more)" if len(messages) > 1 else "")
+
+
+def _problems(
+    reference: Array | None, candidate: Array | None, validators: Sequence[Validator], precision: str, as_set: bool
+) -> Iterator[tuple[str, str]]:
+    """Those of one output. If it was matched as a set, its rows may differ in order and in number."""
+    if as_set:
+        validators = [v for v in validators if v.outputs is not None or not isinstance(v, Tolerance)]
+    any_layout = as_set and all(isinstance(validator, NoNaN | NoInf) for validator in validators)
+    if reference is None or candidate is None:
+        yield "Outputs", f"it is missing from the {'reference' if reference is None else 'candidate'}"
+    elif reference.shape != candidate.shape and not any_layout:
+        yield "Shape", f"the reference has shape {reference.shape} and the candidate {candidate.shape}"
+    elif kind_of(reference) != kind_of(candidate) and not any_layout:
+        yield "Type", f"the reference has dtype {reference.dtype} and the candidate {candidate.dtype}"
+    elif not validators and not as_set:
+        yield "Outputs", "no validator judges it; add one, or widen their outputs="
+    else:
+        for validator in validators:
+            if message := validator.judge(reference, candidate, precision):
+                yield type(validator).__name__, message
 
 
 def _timed(runner: Runner, feed: Feed, warm_up: int, where: str) -> tuple[Arrays, float]:

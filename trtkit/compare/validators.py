@@ -61,16 +61,14 @@ class Tolerance(Validator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, value in (("atol", self.atol), ("rtol", self.rtol)):
-            if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
-                raise OptionError(f"{name} must be a finite number of at least 0, not {value!r}.")
+        check_tolerance(self.atol, "atol")
+        check_tolerance(self.rtol, "rtol")
 
     def judge(self, reference: Array, candidate: Array, precision: str) -> str | None:
         if not _is_inexact(reference):
             wrong = np.asarray(_comparable(reference) != _comparable(candidate))
             return _describe(wrong, _peak(wrong), "differ", reference, candidate) if wrong.any() else None
-        if min(reference.dtype.itemsize, candidate.dtype.itemsize) <= 2:
-            precision = coarsest([precision, "FP16"])
+        precision = precision_of([reference, candidate], precision)
         wide = np.complex128 if reference.dtype.kind == "c" else np.float64
         expected, actual = reference.astype(wide), candidate.astype(wide)
         if (equal := expected == actual).all():
@@ -90,6 +88,17 @@ class Tolerance(Validator):
         if by_default and use.mean() > MOST_MEAN_USE:
             return f"the mean error of {error.mean():.3g} is more than rounding in {precision} explains"
         return None
+
+
+def check_tolerance(value: float | None, name: str) -> None:
+    if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
+        raise OptionError(f"{name} must be a finite number of at least 0, not {value!r}.")
+
+
+def precision_of(arrays: Sequence[Array], precision: str) -> str:
+    """Floats of 16 bits are as coarse as FP16, whatever arithmetic made them."""
+    narrow = any(_is_inexact(array) and array.itemsize <= 2 for array in arrays)
+    return coarsest([precision, "FP16"]) if narrow else precision
 
 
 def kind_of(array: Array) -> str:

@@ -1,0 +1,1 @@
+"""Match a detector's boxes as sets."""

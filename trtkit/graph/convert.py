@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import onnx_ir as ir
 
@@ -12,17 +12,20 @@ from trtkit.graph.bounds import TensorBounds
 from trtkit.graph.flops import count_flops, is_sized_at_run_time
 from trtkit.graph.options import Options, ShapePlan, envelope
 from trtkit.graph.partition import Part, extract
-from trtkit.graph.placement import Built, Placement
+from trtkit.graph.placement import Placement
 from trtkit.graph.program import Program, Step
 from trtkit.graph.report import Fallback, Report, Segment
+from trtkit.nms.cutoffs import find_cutoffs
 from trtkit.onnx.editing import name_of
 from trtkit.onnx.fold import fold_constants
 from trtkit.onnx.io import declared_spec, serialize
-from trtkit.onnx.origins import origins
+from trtkit.onnx.origins import chief_origin
+from trtkit.onnx.propagate import Propagation
 from trtkit.onnx.session import open_session
 from trtkit.precision.emulation import uses_fp16
 from trtkit.precision.policy import keep_in_fp32
-from trtkit.tensors import public_name
+from trtkit.tensors import TensorSpec, public_name
+from trtkit.trimming import Trimming
 from trtkit.trt.builder import Builder
 
 _MOST_REASONS = 6
@@ -33,9 +36,11 @@ def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Build
     ranges = {name: envelope(planned) for name, planned in shapes.items()}
     described = {name: " or ".join(map(str, planned)) for name, planned in shapes.items()}
     try:
-        fold_constants(model, {name: whole.fixed for name, whole in ranges.items()}, inline=options.lower)
         if options.lower:
-            lowering.lower(model)
+            trimming = lowering.lower(model, ranges)
+        else:
+            trimming = Trimming()
+            fold_constants(Propagation(model), {name: whole.fixed for name, whole in ranges.items()})
         bounds = TensorBounds(model, ranges)
     except ShapeError as error:
         raise ShapeError(f"The model cannot run on {described}: {error}. Use shapes that suit it.") from error
@@ -44,7 +49,7 @@ def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Build
     placed, outside = Placement(model, bounds, options, kept, builder).run()
     inside = [node for node in model.graph if node not in outside]
     fallbacks = _in_source_terms(outside)
-    steps = tuple(_step(model, part, built, bounds) for part, built in placed)
+    steps = tuple(built or _on_cpu(model, part) for part, built in placed)
     if not inside:
         raise _no_engine(fallbacks)
 
@@ -53,8 +58,8 @@ def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Build
     flops = {node: count_flops(node, bounds.typical) for node in model.graph}
     total = sum(flops.values())
     report = Report(
-        engines=sum(step.plan is not None for step in steps),
-        segments=tuple(_segment(part) for part, _ in placed),
+        engines=sum(len(step.plans) for step in steps),
+        segments=tuple(_segment(part, trimming.scalars) for part, _ in placed),
         fallbacks=fallbacks,
         flop_share=sum(flops[node] for node in inside) / total if total else len(inside) / len(flops),
         flop_share_is_bound=any(is_sized_at_run_time(node, bounds.typical) for node in outside),
@@ -64,15 +69,18 @@ def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Build
         shapes=described,
         tensorrt=f"{library.package} {library.version}",
     )
-    outputs = {name_of(value): declared_spec(ir.serde.serialize_value(value)) for value in model.graph.outputs}
-    return Program(steps, shapes, outputs, library.package, library.version, report)
+    outputs = {name_of(v): _spec(v, trimming) for v in model.graph.outputs if v.name not in trimming.scalars}
+    cutoffs = find_cutoffs(model.graph)
+    return Program(steps, shapes, outputs, library.package, library.version, report, trimming, cutoffs)
 
 
-def _step(model: ir.Model, part: Part, built: Built | None, bounds: TensorBounds) -> Step:
-    inputs, outputs = tuple(map(name_of, part.inputs)), tuple(map(name_of, part.outputs))
-    if built is not None:
-        inner = {name_of(v): found for v in part.inputs if not v.is_graph_input() and (found := bounds.shape(v))}
-        return Step(inputs, outputs, inner, built.model, built.plan, built.memory_follows_shapes)
+def _spec(value: ir.Value, trimming: Trimming) -> TensorSpec:
+    spec, trimmed = declared_spec(ir.serde.serialize_value(value)), trimming.lengths.get(name_of(value), {})
+    shape = spec.shape and tuple(None if axis in trimmed else size for axis, size in enumerate(spec.shape))
+    return TensorSpec(spec.dtype, shape)
+
+
+def _on_cpu(model: ir.Model, part: Part) -> Step:
     content = serialize(ir.to_proto(extract(model, part)))
     try:
         open_session(content, brief_use=True)
@@ -80,15 +88,15 @@ def _step(model: ir.Model, part: Part, built: Built | None, bounds: TensorBounds
         raise ConversionError(
             f"Part of the model runs on neither TensorRT nor ONNX Runtime. {error} Write that part with other ops."
         ) from error
-    return Step(inputs, outputs, {}, content, None)
+    return Step(*part.names, {}, content, None)
 
 
-def _segment(part: Part) -> Segment:
+def _segment(part: Part, hidden: Collection[str]) -> Segment:
     return Segment(
         "tensorrt" if part.in_engine else "onnxruntime",
-        nodes=tuple(dict.fromkeys(origins(node)[0].name for node in part.nodes)),
+        nodes=tuple(dict.fromkeys(chief_origin(node).name for node in part.nodes)),
         inputs=tuple(public_name(name_of(value)) for value in part.inputs),
-        outputs=tuple(public_name(name_of(value)) for value in part.outputs),
+        outputs=tuple(public_name(name_of(value)) for value in part.outputs if value.name not in hidden),
     )
 
 
@@ -96,7 +104,7 @@ def _in_source_terms(reasons: Mapping[ir.Node, str]) -> tuple[Fallback, ...]:
     """One entry for each source node. Causes come before their consequences, so the first reason stands."""
     entries: dict[str, Fallback] = {}
     for node, reason in reasons.items():
-        name, op = origins(node)[0]
+        name, op = chief_origin(node)
         entries.setdefault(name, Fallback(name, op, reason))
     return tuple(entries.values())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from trtkit.nms.operands import is_selection, layout_of
 from trtkit.onnx.editing import is_op, nested_nodes, reads, static_shape, written
 from trtkit.onnx.exclusion import exclusion_reason
 
@@ -27,7 +28,7 @@ def _branching(node: ir.Node) -> str | None:
 
 
 def _reason(node: ir.Node) -> str | None:
-    if is_op(node, "NonMaxSuppression"):
+    if is_op(node, "NonMaxSuppression") or (is_selection(node) and layout_of(node) is None):
         return "TensorRT's NonMaxSuppression is not exact: it looks only at the 5,000 best boxes"
     if is_op(node, "NonZero"):
         return "the size of its result depends on the data"

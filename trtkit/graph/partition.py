@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from trtkit.onnx.editing import nested_nodes, reads, written
+from trtkit.onnx.editing import name_of, nested_nodes, reads, written
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,11 @@ class Part:
     nodes: tuple[ir.Node, ...]
     inputs: tuple[ir.Value, ...]
     outputs: tuple[ir.Value, ...]
+
+    @property
+    def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Those of its inputs, and of its outputs."""
+        return tuple(map(name_of, self.inputs)), tuple(map(name_of, self.outputs))
 
 
 def make_part(nodes: Sequence[ir.Node], *, in_engine: bool) -> Part:
@@ -76,7 +81,9 @@ def extract(model: ir.Model, part: Part) -> ir.Model:
         part.outputs,
         nodes=part.nodes,
         initializers=list(weights),
-        opset_imports=model.opset_imports,
+        opset_imports=dict(model.opset_imports),
         name="segment",
     )
-    return ir.Model(view.clone(), ir_version=model.ir_version, producer_name="trtkit")
+    called = {inner.op_identifier() for node in part.nodes for inner in nested_nodes(node)}
+    functions = [function.clone() for name, function in model.functions.items() if name in called]
+    return ir.Model(view.clone(), ir_version=model.ir_version, producer_name="trtkit", functions=functions)

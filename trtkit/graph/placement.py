@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -11,6 +11,8 @@ from trtkit.graph.bounds import TensorBounds
 from trtkit.graph.eligibility import reason_to_keep_out
 from trtkit.graph.options import Options
 from trtkit.graph.partition import Part, extract, make_part, partition
+from trtkit.graph.program import Step
+from trtkit.nms.expand import expand_selections
 from trtkit.onnx.editing import is_op, name_of, nested_nodes, reads, subgraphs
 from trtkit.onnx.io import serialize
 from trtkit.precision.fp16 import convert_to_fp16
@@ -20,13 +22,6 @@ from trtkit.trt.protocol import Refusal, Request
 Reasons = dict[ir.Node, str]
 
 
-@dataclass(frozen=True)
-class Built:
-    model: bytes
-    plan: bytes
-    memory_follows_shapes: bool
-
-
 class Placement:
     def __init__(
         self, model: ir.Model, bounds: TensorBounds, options: Options, keep_fp32: Collection[str], builder: Builder
@@ -34,10 +29,10 @@ class Placement:
         self._model, self._bounds, self._options = model, bounds, options
         self._keep_fp32, self._builder = keep_fp32, builder
 
-    def run(self) -> tuple[list[tuple[Part, Built | None]], Reasons]:
+    def run(self) -> tuple[list[tuple[Part, Step | None]], Reasons]:
         """The parts in running order, each with its engine if it has one, and why each other node is left out."""
         refused = {node: reason for node in self._model.graph if (reason := reason_to_keep_out(node))}
-        built: dict[Part, Built] = {}
+        built: dict[Part, Step] = {}
         while True:
             parts, outside = self._partition(refused)
             built = {part: built[part] for part in parts if part in built}
@@ -76,11 +71,22 @@ class Placement:
         small = [part for part in parts if part.in_engine and len(part.nodes) < least and len(parts) > 1]
         return {node: f"its segment is smaller than minimum_segment_size={least}" for p in small for node in p.nodes}
 
-    def _build(self, part: Part) -> Built | Refusal:
+    def _build(self, part: Part) -> Step | Refusal:
+        step = self._build_form(part, fast=True)
+        if isinstance(step, Refusal) or step.exact is None:
+            return step
+        standby = self._build_form(part, fast=False)
+        return standby if isinstance(standby, Refusal) else dataclasses.replace(step, standby=standby)
+
+    def _build_form(self, part: Part, *, fast: bool) -> Step | Refusal:
         segment = extract(self._model, part)
+        if self._options.precision == "FP16":
+            convert_to_fp16(segment, self._keep_fp32)
+        exact = expand_selections(segment, self._bounds.typical, fast=fast)
         # For an engine with a branch, TensorRT-RTX's estimate of the memory that given shapes need is garbage.
-        plain = not any(subgraphs(node) or is_op(node, "LSTM", "GRU", "RNN") for node in part.nodes)
+        plain = not any(subgraphs(node) or is_op(node, "LSTM", "GRU", "RNN") for node in segment.graph)
         request = Request(tf32=self._options.precision != "FP32", memory_follows_shapes=plain)
+        inner = {}
         for value, copy in zip(part.inputs, segment.graph.inputs, strict=True):
             shapes = self._bounds.shape(value)
             assert shapes is not None
@@ -89,11 +95,11 @@ class Placement:
                 request.shapes[name_of(value)] = [list(shapes.min), list(shapes.opt), list(shapes.max)]
             if (content := self._bounds.content(value)) is not None:
                 request.values[name_of(value)] = content
-        if self._options.precision == "FP16":
-            convert_to_fp16(segment, self._keep_fp32)
+            if not value.is_graph_input():
+                inner[name_of(value)] = shapes
         model = serialize(ir.to_proto(segment))
-        result = self._builder.build(model, request)
-        return result if isinstance(result, Refusal) else Built(model, result, plain)
+        plan = self._builder.build(model, request)
+        return plan if isinstance(plan, Refusal) else Step(*part.names, inner, model, plan, plain, exact)
 
     def _culprits(self, part: Part, refusal: Refusal) -> Reasons:
         """At least one node of the part, with its reason."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from trtkit.cutoffs import Cutoffs
 from trtkit.graph.options import ShapePlan
 from trtkit.graph.report import Report
 from trtkit.tensors import Shape, ShapeRange, TensorSpec
+from trtkit.trimming import Trimming
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,6 +22,13 @@ class Step:
     model: bytes
     plan: bytes | None
     memory_follows_shapes: bool = False
+    # An engine with the fast form of NMS also gives this flag. Where it is 0, the standby's outputs count instead.
+    exact: str | None = None
+    standby: Step | None = None
+
+    @property
+    def plans(self) -> list[bytes]:
+        return [step.plan for step in (self, self.standby) if step is not None and step.plan is not None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +39,8 @@ class Program:
     package: str
     version: str
     report: Report
+    trimming: Trimming
+    cutoffs: Cutoffs | None
 
     def covers(self, shapes: Mapping[str, Shape]) -> bool:
         return all(any(shapes[name] in planned for planned in ranges) for name, ranges in self.shapes.items())

@@ -54,7 +54,7 @@ class TrtGraph:
 
     @property
     def plans(self) -> list[bytes]:
-        return [step.plan for step in self.program.steps if step.plan is not None]
+        return [plan for step in self.program.steps for plan in step.plans]
 
     @property
     def report(self) -> Report:

@@ -65,6 +65,7 @@ class CreateTrtGraph(Loader[TrtGraph]):
 
         from trtkit.graph.convert import convert
         from trtkit.graph.planning import complete_plan, stated_or_seen
+        from trtkit.lowering.opset import with_opset_for_lowering
         from trtkit.onnx.editing import editable_copy
         from trtkit.onnx.exclusion import mark_excluded
         from trtkit.onnx.io import declared_ends, serialize
@@ -77,7 +78,9 @@ class CreateTrtGraph(Loader[TrtGraph]):
             inputs = by_public_name(inputs, "The model")
             known = stated_or_seen(inputs, self._stated, self._sample_shapes(inputs))
             ranks = {name: len(ranges[0].opt) for name, ranges in known.items()}
-            model = editable_copy(as_onnx(source, ranks))
+            proto = as_onnx(source, ranks, lower=self.lower)
+            model = editable_copy(with_opset_for_lowering(proto) if self.lower else proto)
+            del proto
             mark_excluded(model, self.exclude)
             shapes = complete_plan(model, known)
 

@@ -102,11 +102,13 @@ def resolve_model(source: object, what: str) -> onnx.ModelProto | TfGraph:
     return resolve_tf(model, what) if is_tf_model(model) else model
 
 
-def as_onnx(model: onnx.ModelProto | TfGraph, ranks: Mapping[str, int] | None = None) -> onnx.ModelProto:
+def as_onnx(
+    model: onnx.ModelProto | TfGraph, ranks: Mapping[str, int] | None = None, *, lower: bool = True
+) -> onnx.ModelProto:
     if isinstance(model, TfGraph):
         from trtkit.tf.export import to_onnx
 
-        return to_onnx(model, ranks)
+        return to_onnx(model, ranks, merge_nms=lower)
     from trtkit.onnx.io import check_weights_loaded
 
     check_weights_loaded(model)

@@ -14,6 +14,7 @@ from trtkit.errors import ConversionError, brief
 from trtkit.onnx.origins import origins, set_origins
 from trtkit.tensors import Array, Shape, public_name
 
+OWN_DOMAIN = "trtkit"
 _SERIAL = "trtkit.last_serial"
 
 
@@ -55,6 +56,14 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
 
 def constant_of(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def axes_of(node: ir.Node) -> list[int] | None:
+    """A node's `axes`, be they an attribute or its second operand: empty if it has none, `None` if they vary."""
+    if "axes" in node.attributes or not any(node.inputs[1:2]):
+        return list(node.attributes.get_ints("axes", ()))
+    axes = constant_of(node.inputs[1])
+    return None if axes is None else axes.ravel().tolist()
 
 
 def static_shape(value: ir.Value) -> Shape | None:
@@ -129,7 +138,19 @@ def convert_output(
     return after.outputs[0]
 
 
+def discard(node: ir.Node) -> None:
+    """onnx-ir would go on counting the nodes in its bodies as users of the values that they capture."""
+    for inner in nested_nodes(node):
+        for index in range(len(inner.inputs)):
+            inner.replace_input_with(index, None)
+    assert node.graph is not None
+    node.graph.remove(node)
+
+
 def remove_unused(model: ir.Model) -> None:
+    for node in reversed(model.graph):
+        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+            discard(node)
     common.RemoveUnusedNodesPass()(model)
 
 
@@ -154,13 +175,14 @@ def name_ends(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) ->
 
 
 def editable_copy(proto: onnx.ModelProto) -> ir.Model:
-    """A copy in the form that passes rely on: sorted, with no functions, and with unique names."""
+    """A copy in the form that passes rely on: sorted, with no functions but trtkit's own, and with unique names."""
     try:
         # onnx-ir writes a tensor's new name through to the proto that it came from.
         copy = onnx.ModelProto()
         copy.CopyFrom(proto)
         model = ir.from_proto(copy)
-        for step in (common.InlinePass(), common.RemoveInitializersFromInputsPass(), common.TopologicalSortPass()):
+        inline = common.InlinePass(criteria=lambda function: function.domain != OWN_DOMAIN)
+        for step in (inline, common.RemoveInitializersFromInputsPass(), common.TopologicalSortPass()):
             step(model)
     except Exception as error:  # onnx-ir wraps whatever it meets in a malformed model
         raise ConversionError(

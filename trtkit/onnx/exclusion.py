@@ -1,4 +1,4 @@
-"""Mark the nodes that the user wants kept out of TensorRT."""
+"""Mark the nodes that the user, or a rewrite, wants kept out of TensorRT."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from trtkit.onnx.origins import Origin, origins, set_origins
 from trtkit.tensors import public_name
 
 _KEY = "trtkit.excluded_by"
+_REASON = "trtkit.kept_out_because"
 
 
 def mark_excluded(model: ir.Model, patterns: Sequence[str]) -> None:
     """A pattern is an op type, or a name or name scope with `*` and `?` as wildcards."""
     if not patterns:
         return
-    terms = {node: _terms(node) for node in model.graph}
+    terms = {node: _terms(node) for node in model.graph.all_nodes()}
     for pattern in patterns:
         matched = False
         for node, candidates in terms.items():
@@ -33,20 +34,24 @@ def mark_excluded(model: ir.Model, patterns: Sequence[str]) -> None:
             raise OptionError(f"exclude names {pattern!r}, which matches no node. {suggestion(pattern, known_terms)}")
 
 
+def keep_out(node: ir.Node | None, reason: str) -> None:
+    assert node is not None
+    node.metadata_props[_REASON] = reason
+
+
 def is_excluded(node: ir.Node) -> bool:
+    """A loop or a branch with only part of its body excluded is not, so that it can still give way to its body."""
     return _KEY in node.metadata_props
 
 
 def exclusion_reason(node: ir.Node) -> str | None:
-    return f"excluded by {node.metadata_props[_KEY]!r}" if is_excluded(node) else None
+    excluded = next(filter(is_excluded, nested_nodes(node)), None)
+    return node.metadata_props.get(_REASON) if excluded is None else f"excluded by {excluded.metadata_props[_KEY]!r}"
 
 
 def _terms(node: ir.Node) -> list[Origin]:
-    terms = []
-    for inner in nested_nodes(node):
-        terms += origins(inner)
-        terms += [Origin(public_name(name), inner.op_type) for name in (name_of(inner), *map(name_of, written(inner)))]
-    return terms
+    names = (name_of(node), *map(name_of, written(node)))
+    return [*origins(node), *(Origin(public_name(name), node.op_type) for name in names)]
 
 
 def _matches(term: Origin, pattern: str) -> bool:

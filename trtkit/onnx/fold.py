@@ -8,12 +8,13 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from trtkit.onnx.editing import add_constant, constant_of, insert_before, is_op, remove_unused, replace_value, written
-from trtkit.onnx.propagate import propagate
+from trtkit.onnx.propagate import Propagation
 
 
-def fold_constants(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]], *, inline: bool = True) -> None:
+def fold_constants(walk: Propagation, input_shapes: Mapping[str, Sequence[int | None]]) -> None:
+    model = walk.model
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    propagate(model, input_shapes, inline=inline)
+    walk.run(input_shapes)
     for node in list(model.graph):
         for value in written(node):
             if (array := constant_of(value)) is None:
@@ -34,9 +35,14 @@ def _remove_copies(graph: ir.Graph) -> None:
         if source is None or not (is_op(node, "Identity") or (is_op(node, "Cast") and source.dtype == copy.dtype)):
             continue
         if not copy.is_graph_output():
+            source.shape = source.shape if _known_sizes(source) >= _known_sizes(copy) else copy.shape
             copy.replace_all_uses_with(source)
         elif source.producer() is not None and not source.is_graph_output():
             replace_value(copy, source)
         else:
             continue
         graph.remove(node, safe=True)
+
+
+def _known_sizes(value: ir.Value) -> int:
+    return -1 if value.shape is None else sum(isinstance(size, int) for size in value.shape)

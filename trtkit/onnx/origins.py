@@ -23,10 +23,17 @@ def origins(node: ir.Node) -> list[Origin]:
     return [Origin(node.name or "", node.op_type)]
 
 
+def chief_origin(node: ir.Node) -> Origin:
+    """As `origins(node)[0]`, without reading what may be thousands."""
+    if _KEY in node.metadata_props:
+        return Origin(*json.JSONDecoder().raw_decode(node.metadata_props[_KEY], 1)[0])
+    return Origin(node.name or "", node.op_type)
+
+
 def set_origins(node: ir.Node, found: Iterable[Origin]) -> None:
     node.metadata_props[_KEY] = json.dumps(list(dict.fromkeys(found)))
 
 
 def describe(node: ir.Node) -> str:
-    name, op = origins(node)[0]
+    name, op = chief_origin(node)
     return f"{name!r} ({op})"

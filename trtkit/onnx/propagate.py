@@ -11,7 +11,19 @@ import onnx
 import onnx_ir as ir
 
 from trtkit.errors import RunError, ShapeError, brief
-from trtkit.onnx.editing import is_op, name_of, reads, static_shape, subgraphs, written
+from trtkit.onnx.editing import (
+    OWN_DOMAIN,
+    constant_of,
+    discard,
+    helper_node,
+    is_op,
+    name_of,
+    reads,
+    replace_value,
+    static_shape,
+    subgraphs,
+    written,
+)
 from trtkit.onnx.inline import inline_if_settled
 from trtkit.onnx.origins import describe
 from trtkit.onnx.session import Session, open_session
@@ -26,37 +38,79 @@ _WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
 _PICKING = ("Cast", "Identity", "Slice", "Gather", "Squeeze", "Unsqueeze")
 _SIZE_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 _OPEN = -1
+SIZE_PREFIX = "trtkit_size_"
 _MOST_GROWTH = 1 << 20  # elements by which a computed constant may outgrow its inputs
 _LARGEST_SHAPE_OPERAND = 64
 
 
-def propagate(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]], *, inline: bool) -> None:
-    """Annotate the main graph's values for these input shapes; raise `ShapeError` if the model rejects them.
+class Propagation:
+    """One walk over the main graph, which annotates its values. Raises `ShapeError` if the model rejects the shapes."""
 
-    With `inline`, the branches and loops that turn out to be settled give way to their bodies.
-    """
-    partly_known: dict[ir.Value, Array] = {}
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.replaced: dict[ir.Value, ir.Value] = {}
+        self._partly_known: dict[ir.Value, Array] = {}
 
-    def annotate(node: ir.Node) -> None:
-        if inline and inline_if_settled(node, annotate):
-            return
-        _infer(model, node)
-        arrays = _follow_sizes(model, node, partly_known) or _evaluate(model, node, {})
+    def run(self, input_shapes: Mapping[str, Sequence[int | None]]) -> None:
+        for value in self.model.graph.inputs:
+            value.shape = ir.Shape(input_shapes[name_of(value)])
+            self.admit(value)
+        for node in list(self.model.graph):
+            self.visit(node)
+
+    def admit(self, value: ir.Value) -> None:
+        """Called with each of the graph's inputs."""
+
+    def rewrite(self, node: ir.Node) -> Sequence[ir.Value] | None:
+        """What takes the place of a node's outputs, if anything. It must be annotated already."""
+        return None
+
+    def visit(self, node: ir.Node) -> Sequence[ir.Value]:
+        if (results := self.rewrite(node)) is None:
+            return self.annotate(node)
+        for old, new in zip(node.outputs, results, strict=True):
+            self.replaced[old] = new
+            if old.is_graph_output():
+                self._replace_output(node, old, new)
+            else:
+                old.replace_all_uses_with(new)
+        discard(node)
+        return results
+
+    def annotate(self, node: ir.Node) -> Sequence[ir.Value]:
+        _infer(self.model, node)
+        arrays = _follow_sizes(self.model, node, self._partly_known) or evaluate(self.model, node, {})
         for value, array in zip(written(node), arrays or (), strict=False):
             value.const_value = ir.tensor(array, name=value.name)
             value.dtype, value.shape = value.const_value.dtype, ir.Shape(array.shape)
+        return node.outputs
 
-    for value in model.graph.inputs:
-        value.shape = ir.Shape(input_shapes[name_of(value)])
-    for node in list(model.graph):
-        annotate(node)
+    def copy(self, before: ir.Node, value: ir.Value) -> ir.Value:
+        node = helper_node(before, "Identity", [value], None)
+        before.prepend(node)
+        return self.annotate(node)[0]
+
+    def _replace_output(self, node: ir.Node, old: ir.Value, new: ir.Value) -> None:
+        copy = self.copy(node, new)
+        old.shape = copy.shape
+        replace_value(old, copy)
+
+
+class Inlining(Propagation):
+    """Settled branches, and loops that run once, give way to their bodies."""
+
+    def rewrite(self, node: ir.Node) -> Sequence[ir.Value] | None:
+        return inline_if_settled(node, self.visit, most_nodes=0)
 
 
 def probe(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]]) -> dict[str, ir.Value]:
     """Each value as it would be for these input shapes. The model stays as it is."""
     copy = model.clone()
-    propagate(copy, input_shapes, inline=True)
-    return ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
+    walk = Inlining(copy)
+    values = ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
+    walk.run(input_shapes)
+    replaced = {name: walk.replaced.get(value, value) for name, value in values.items()}
+    return replaced | ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
 
 
 def _infer(model: ir.Model, node: ir.Node) -> None:
@@ -65,6 +119,8 @@ def _infer(model: ir.Model, node: ir.Node) -> None:
     inferred: dict[str, onnx.TypeProto] = {}
     if known and onnx.defs.has(node.op_type, version, node.domain):
         inferred = _infer_with_onnx(model, node, onnx.defs.get_schema(node.op_type, version, node.domain))
+    elif known and node.domain == OWN_DOMAIN:
+        inferred = _infer_selection(node)
     elif known:
         inferred = _infer_with_onnxruntime(model, node)
 
@@ -82,7 +138,12 @@ def _merged(inferred: ir.Shape | None, stated: ir.Shape | None) -> ir.Shape | No
     if not sources:
         return None
     axes = zip(*(shape for shape in sources if len(shape) == len(sources[0])), strict=True)
-    return ir.Shape([next((size for size in sizes if isinstance(size, int)), None) for sizes in axes])
+    return ir.Shape([next((size for size in sizes if isinstance(size, int)), _own_name(sizes[0])) for sizes in axes])
+
+
+def _own_name(size: int | ir.SymbolicDim) -> str | None:
+    """A name that a walk gave to a size shows it to equal others. A name from the model promises nothing."""
+    return str(size) if str(size).startswith(SIZE_PREFIX) else None
 
 
 def _infer_with_onnx(model: ir.Model, node: ir.Node, schema: onnx.defs.OpSchema) -> dict[str, onnx.TypeProto]:
@@ -105,6 +166,16 @@ def _infer_with_onnx(model: ir.Model, node: ir.Node, schema: onnx.defs.OpSchema)
         if "[ShapeInferenceError]" in str(error) and not subgraphs(node):
             raise _conflict(node, brief(str(error).rpartition("[ShapeInferenceError]")[2])) from error
         return {}
+
+
+def _infer_selection(node: ir.Node) -> dict[str, onnx.TypeProto]:
+    """For `SelectBoxes`, whose sizes ONNX cannot see through its function's branches."""
+    boxes, total = reads(node)[0].shape, constant_of(node.inputs[4])
+    batch = boxes[0] if boxes and isinstance(boxes[0], int) else None
+    table = [batch, None if total is None else int(total)]
+    integer, real = onnx.TensorProto.INT64, onnx.TensorProto.FLOAT
+    types = map(onnx.helper.make_tensor_type_proto, (integer, integer, real, integer), (table, table, table, [batch]))
+    return dict(zip(map(name_of, node.outputs), types, strict=True))
 
 
 def _infer_with_onnxruntime(model: ir.Model, node: ir.Node) -> dict[str, onnx.TypeProto]:
@@ -142,7 +213,7 @@ def _conflict(node: ir.Node, cause: str) -> ShapeError:
     return ShapeError(f"node {describe(node)} cannot take inputs of shapes {shapes}: {cause.rstrip('.')}")
 
 
-def _evaluate(model: ir.Model, node: ir.Node, stand_ins: Mapping[ir.Value, Array]) -> list[Array] | None:
+def evaluate(model: ir.Model, node: ir.Node, stand_ins: Mapping[ir.Value, Array]) -> list[Array] | None:
     operands = {name_of(value): value.const_value for value in reads(node) if value not in stand_ins}
     if node.domain or node.op_type in _NEVER_EVALUATED or None in operands.values():
         return None
@@ -166,7 +237,7 @@ def _follow_sizes(model: ir.Model, node: ir.Node, partly_known: dict[ir.Value, A
         sizes = list(shape)[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
         arrays: list[Array] | None = [np.array([size if isinstance(size, int) else _OPEN for size in sizes], np.int64)]
     elif is_op(node, *_PICKING) and node.inputs[0] in partly_known and node.outputs[0].dtype in _SIZE_TYPES:
-        arrays = _evaluate(model, node, {reads(node)[0]: partly_known[reads(node)[0]]})
+        arrays = evaluate(model, node, {reads(node)[0]: partly_known[reads(node)[0]]})
     else:
         return None
     if arrays is not None and (arrays[0] == _OPEN).any():

@@ -46,7 +46,9 @@ class _GraphRunner(Runner):
         cleanup.callback(pipeline.close)
         typical = {name: ranges[0].opt for name, ranges in graph.program.shapes.items()}
         check, start = FeedChecker(graph.accepts), pipeline.start if self._works_in_background else None
-        return Activation(graph.inputs, graph.outputs, pipeline.run, precision, typical, check, start)
+        return Activation(
+            graph.inputs, graph.outputs, pipeline.run, precision, typical, check, start, graph.program.cutoffs
+        )
 
 
 class TrtRunner(_GraphRunner):

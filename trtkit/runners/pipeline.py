@@ -13,11 +13,15 @@ from trtkit.onnx.session import Session
 from trtkit.tensors import Arrays, Shape, public_name
 
 Pending = Callable[[], Arrays]
+Review = Callable[[Arrays, Arrays], Arrays]
 
 
 class Executor(Protocol):
-    def start(self, feed: Arrays) -> Pending:
-        """Begin a call, and be done with the feed. The result waits for the outputs."""
+    def start(self, feed: Arrays, review: Review | None = None) -> Pending:
+        """Begin a call, and be done with the feed. The result waits for the outputs.
+
+        `review` gets the outputs and the feed as it was, and has the last word.
+        """
 
     def close(self) -> None: ...
 
@@ -26,12 +30,38 @@ class CpuExecutor:
     def __init__(self, model: bytes) -> None:
         self._session = Session(model)
 
-    def start(self, feed: Arrays) -> Pending:
+    def start(self, feed: Arrays, review: Review | None = None) -> Pending:
         outputs = self._session.run(feed)
+        outputs = outputs if review is None else review(outputs, feed)
         return lambda: outputs
 
     def close(self) -> None:
         pass
+
+
+class _WithStandby:
+    """Runs a call again, with the exact form of NMS, where the fast form cannot vouch for its answer."""
+
+    def __init__(self, step: Step, open_engine: Callable[[Step], Executor]) -> None:
+        assert step.exact is not None and step.standby is not None
+        self._flag = step.exact
+        # Opened now, so that the first crowded image does not wait for its kernels.
+        self._standby = open_engine(step.standby)
+        try:
+            self._fast = open_engine(step)
+        except BaseException:
+            self._standby.close()
+            raise
+
+    def start(self, feed: Arrays) -> Pending:
+        return self._fast.start(feed, self._or_standby)
+
+    def close(self) -> None:
+        self._fast.close()
+        self._standby.close()
+
+    def _or_standby(self, outputs: Arrays, feed: Arrays) -> Arrays:
+        return outputs if outputs.pop(self._flag) else self._standby.start(feed)()
 
 
 class _InnerShapeError(ShapeError):
@@ -40,13 +70,18 @@ class _InnerShapeError(ShapeError):
 
 class _OpenProgram:
     def __init__(self, program: Program, open_engine: Callable[[Step], Executor]) -> None:
-        self._steps: list[tuple[Step, Executor]] = []
+        self._steps: list[tuple[Step, Executor | _WithStandby]] = []
         self._outputs = [(name, public_name(name)) for name in program.outputs]
-        last_use = {name: step for step in program.steps for name in step.inputs if name not in program.outputs}
+        self._trimming = program.trimming
+        kept = program.outputs.keys() | program.trimming.scalars
+        last_use = {name: step for step in program.steps for name in step.inputs if name not in kept}
         self._spent = {step: [name for name in step.inputs if last_use.get(name) is step] for step in program.steps}
         try:
             for step in program.steps:
-                self._steps.append((step, CpuExecutor(step.model) if step.plan is None else open_engine(step)))
+                if step.standby is not None:
+                    self._steps.append((step, _WithStandby(step, open_engine)))
+                else:
+                    self._steps.append((step, CpuExecutor(step.model) if step.plan is None else open_engine(step)))
         except BaseException:
             self.close()
             raise
@@ -68,6 +103,7 @@ class _OpenProgram:
 
         def finish() -> Arrays:
             values.update(pending())
+            self._trimming.apply(values)
             return {public: values[name] for name, public in self._outputs}
 
         return finish

@@ -7,12 +7,23 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
+from trtkit.onnx.editing import OWN_DOMAIN
 from trtkit.optional import require
 from trtkit.tensors import Array
+from trtkit.tf.editing import SELECT_BOXES
 
 tf2onnx = require("tf2onnx", extra="tensorflow")
 require("tf2onnx.convert", extra="tensorflow")  # which imports the rest of it
+
+_WHERE_TYPES = (
+    onnx.TensorProto.FLOAT,
+    onnx.TensorProto.FLOAT16,
+    onnx.TensorProto.DOUBLE,
+    onnx.TensorProto.INT32,
+    onnx.TensorProto.INT64,
+)
 
 
 class TransposeOptimizer(tf2onnx.optimizer.TransposeOptimizer):  # type: ignore[misc, name-defined]
@@ -84,6 +95,42 @@ def _nearest_pixels(node: Any, old: int, new: int) -> Array:
     return np.minimum(np.floor(positions.astype(np.float64) + 0.5 * corners), old - 1).astype(np.int64)
 
 
+def _select(graph: Any, node: Any) -> None:
+    """tf2onnx multiplies both sides by a mask and adds them, so an infinity on the side not taken gives NaN."""
+    condition, *sides = node.input
+    if graph.get_dtype(sides[0]) not in _WHERE_TYPES:
+        return
+    if node.type == "Select":  # its condition may choose whole rows
+        ranks = [graph.get_rank(tensor) for tensor in (condition, node.output[0])]
+        if None in ranks:
+            return
+        if 0 < ranks[0] < ranks[1]:
+            condition = _helper(graph, node, "Unsqueeze", condition, _constant(graph, node, np.arange(*ranks)))
+    _become(graph, node, "Where", [condition, *sides])
+
+
+def _crop_and_resize(graph: Any, node: Any) -> None:
+    """The result is float32 whatever the image is."""
+    if _dtype(graph, node) != np.float32:
+        graph.insert_new_node_on_input(node, "Cast", node.input[0], to=onnx.TensorProto.FLOAT)
+
+
+def _own_nms(graph: Any, node: Any) -> None:
+    """`express_nms` finishes these."""
+    if node.type == "PyFunc" and node.get_attr_str("token") != SELECT_BOXES:
+        return
+    if node.type == "NonMaxSuppressionV5" and node.inputs[5].is_const() and not node.inputs[5].get_tensor_value():
+        return
+    node.domain, node.skip_conversion = OWN_DOMAIN, True
+
+
+def round_crops_up(model: ir.Model) -> None:
+    """A nearest crop takes the later of two pixels that are equally near."""
+    for node in model.graph.all_nodes():
+        if node.attributes.get_string("coordinate_transformation_mode") == "tf_crop_and_resize":
+            node.attributes.add(ir.AttrString("nearest_mode", "round_prefer_ceil"))
+
+
 def _dtype(graph: Any, node: Any) -> np.dtype[Any]:
     return onnx.helper.tensor_dtype_to_np_dtype(graph.get_dtype(node.input[0]))
 
@@ -106,5 +153,8 @@ _CORRECTIONS: dict[str, Callable[[Any, Any], None]] = {
     "FloorDiv": _floor_div,
     "OneHot": _one_hot,
     "Erfc": _erfc,
+    "CropAndResize": _crop_and_resize,
+    **dict.fromkeys(("Select", "SelectV2"), _select),
+    **dict.fromkeys(("PyFunc", "NonMaxSuppressionV5", "CombinedNonMaxSuppression"), _own_nms),
     **dict.fromkeys(("ResizeNearestNeighbor", "ResizeBilinear", "ResizeBicubic"), _resize),
 }

@@ -13,12 +13,17 @@ import onnx
 import onnx_ir as ir
 
 from trtkit.errors import ConversionError, brief, listing
-from trtkit.onnx.editing import name_ends
+from trtkit.onnx.editing import OWN_DOMAIN, name_ends
 from trtkit.tensors import check_input_names
-from trtkit.tf.corrections import TransposeOptimizer, correct_ops, tf2onnx
+from trtkit.tf.class_lists import NMS_OPS
+from trtkit.tf.class_nms import merge_class_nms
+from trtkit.tf.corrections import TransposeOptimizer, correct_ops, round_crops_up, tf2onnx
+from trtkit.tf.editing import GraphEditor
 from trtkit.tf.graph import TfGraph, producer
+from trtkit.tf.nms_export import express_nms
 from trtkit.tf.provenance import record_origins
 from trtkit.tf.runtime import import_graph, session, tf
+from trtkit.tf.tiled_nms import is_tiled_nms, replace_tiled_nms
 
 _OPSET = 17
 _IR_VERSION = 10  # the first with metadata on nodes
@@ -27,13 +32,14 @@ _lock = threading.Lock()
 _log = logging.getLogger("trtkit")
 
 
-def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None) -> onnx.ModelProto:
+def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None, *, merge_nms: bool = True) -> onnx.ModelProto:
     """`ranks` completes the inputs whose rank the graph leaves open."""
     graph_def = tf.compat.v1.GraphDef()
     graph_def.CopyFrom(graph.graph_def)
     _set_ranks(graph_def, graph, ranks or {})
     inputs = list(graph.input_tensors.values())
     outputs = [_add_output(graph_def, graph, name, index) for index, name in enumerate(graph.outputs)]
+    stands_for = _merge_nms(graph_def, inputs + outputs) if merge_nms else {}
     try:
         graph_def = _simplify(graph_def, inputs + outputs)
         with _tf2onnx_contained():
@@ -52,7 +58,9 @@ def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None) -> onnx.Mode
         if value.type is None:  # tf2onnx drops an input that nothing reads
             value.dtype = ir.DataType.from_numpy(spec.dtype)
             value.shape = None if spec.shape is None else ir.Shape(spec.shape)
-    record_origins(model, graph, graph_def)
+    record_origins(model, graph, graph_def, stands_for)
+    express_nms(model)
+    round_crops_up(model)
     name_ends(model, list(graph.inputs), list(graph.outputs))
     return ir.to_proto(model)
 
@@ -76,6 +84,17 @@ def _add_output(graph_def: Any, graph: TfGraph, name: str, index: int) -> str:
     node = graph_def.node.add(name=f"trtkit_output_{index}", op="Identity", input=[graph.output_tensors[name]])
     node.attr["T"].type = tf.as_dtype(graph.outputs[name].dtype).as_datatype_enum
     return f"{node.name}:0"
+
+
+def _merge_nms(graph_def: Any, keep: list[str]) -> dict[str, list[str]]:
+    """Before tf2onnx, which would spend most of its time on the thousands of nodes that this removes."""
+    if not any(node.op in NMS_OPS or is_tiled_nms(node) for node in graph_def.node):
+        return {}
+    editor = GraphEditor(graph_def)
+    merge_class_nms(editor)
+    replace_tiled_nms(editor)
+    editor.finish(keep)
+    return editor.stands_for
 
 
 def _simplify(graph_def: Any, keep: list[str]) -> Any:
@@ -160,7 +179,8 @@ def _update_protos_except_weights(graph: Any, storage: Any = None) -> None:
 
 def _unconverted(graph: Any) -> Iterator[Any]:
     for node in graph.get_nodes():
-        if not (node.is_const() or node.is_graph_input() or onnx.defs.has(node.type, _OPSET, node.domain or "")):
+        known = node.domain == OWN_DOMAIN or onnx.defs.has(node.type, _OPSET, node.domain or "")
+        if not (node.is_const() or node.is_graph_input() or known):
             yield node
         for body in (node.get_body_graphs() or {}).values():
             yield from _unconverted(body)

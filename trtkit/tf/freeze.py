@@ -13,6 +13,7 @@ from trtkit.tensors import TensorSpec, public_name
 from trtkit.tf.graph import TfGraph
 from trtkit.tf.prune import make_tf_graph
 from trtkit.tf.runtime import on_cpu, tf
+from trtkit.tf.tiled_nms import mark_tiled_nms
 from trtkit.watch import watch_state
 
 
@@ -95,6 +96,7 @@ def freeze(concrete: Any, input_names: Sequence[str], output_names: Sequence[str
             f"TensorFlow cannot freeze the model: {brief(error)} "
             "Export it for inference, with no lookup tables and no updates to variables."
         ) from error
+    mark_tiled_nms(concrete.graph, graph_def)
     arguments = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
     if len(input_names) != len(arguments):
         raise ConversionError("The model must take dense tensors. Build sparse and ragged ones inside it.")

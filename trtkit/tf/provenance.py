@@ -19,15 +19,18 @@ _FUSED_INTO_PRODUCTS = {"BiasAdd", "Add", "AddV2", "Mul"}
 _HELPER_SUFFIX = re.compile(r"(_[A-Za-z]+)?__\d+$")
 
 
-def record_origins(model: ir.Model, graph: TfGraph, simplified: Any) -> None:
+def record_origins(model: ir.Model, graph: TfGraph, simplified: Any, stands_for: Mapping[str, list[str]]) -> None:
     """An ONNX node that kept a TensorFlow name stands for that node and for those fused into it.
 
     Any other stands for the node that it is named after, or else shares the next node's, taking its own op from them.
+    `stands_for` leads from the nodes that trtkit added to `simplified` back to the user's.
     """
-    tf_nodes = {node.name: node for graph_def in (simplified, graph.graph_def) for node in graph_def.node}
-    kept_names = {node: [name_of(node), *map(producer, map(name_of, node.outputs))] for node in model.graph}
+    in_functions = (node for function in simplified.library.function for node in function.node_def)
+    tf_nodes = {node.name: node for node in (*in_functions, *simplified.node, *graph.graph_def.node)}
+    kept_names = {node: [name_of(node), *map(producer, map(name_of, node.outputs))] for node in model.graph.all_nodes()}
     claimed = {name for names in kept_names.values() for name in names}
-    live = _computed_from_inputs(tf_nodes, graph)
+    merged_away = {name for names in stands_for.values() for name in names}
+    live = _computed_from_inputs(tf_nodes, graph) - merged_away
 
     def counterpart(node: ir.Node, names: list[str], start: int = 0) -> int | None:
         """Where in `names` the op lies that `node` is a translation of."""
@@ -36,7 +39,7 @@ def record_origins(model: ir.Model, graph: TfGraph, simplified: Any) -> None:
 
     members: dict[ir.Node, list[str]] = {}  # from the node's end of the graph back; helpers share a list
     owners: dict[ir.Node, ir.Node] = {}
-    for node in reversed(model.graph):
+    for node in reversed(kept_names):
         names = (*kept_names[node], name_of(node).rpartition("__")[0], _HELPER_SUFFIX.sub("", name_of(node)))
         regions = (_fused_into(name, tf_nodes, claimed, live) for name in names if name in tf_nodes)
         members[node], owners[node] = next(filter(None, regions), []), node
@@ -52,12 +55,12 @@ def record_origins(model: ir.Model, graph: TfGraph, simplified: Any) -> None:
         members[node] = shared[cut:]
         del shared[cut:]
 
-    for node in model.graph:
+    for node in kept_names:
         if not members[node] and (predecessors := node.predecessors()):  # a helper at the very end
             members[node], owners[node] = members[predecessors[0]], owners[predecessors[0]]
         region = members[node]
         chief = counterpart(owners[node], region) or 0
-        found = region[chief:] + region[:chief]
+        found = [name for new in region[chief:] + region[:chief] for name in stands_for.get(new, [new])]
         layers = [Origin(*layer) for name in found for layer in graph.layers.get(name, ())]
         if found:
             set_origins(node, [*(Origin(name, tf_nodes[name].op) for name in found), *layers])

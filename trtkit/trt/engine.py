@@ -47,9 +47,12 @@ class Engine:
             self._release(lane)
             self._save_kernels()
 
-    def start(self, feed: Arrays) -> Callable[[], Arrays]:
-        """Queue the work, having copied the feed. Call the result, once, to wait for the outputs."""
-        replay = not self._dynamic or self._is_steady([array.shape for array in feed.values()])
+    def start(self, feed: Arrays, review: Callable[[Arrays, Arrays], Arrays] | None = None) -> Callable[[], Arrays]:
+        """Queue the work, having copied the feed. Call the result, once, to wait for the outputs.
+
+        `review` gets the outputs and the copy of the feed, and has the last word.
+        """
+        replay = not self._dynamic or self._is_steady([feed[name].shape for name in sorted(feed)])
         try:
             lane = self._idle[replay].pop()
         except IndexError:
@@ -57,7 +60,7 @@ class Engine:
 
         def finish() -> Arrays:
             try:
-                return lane.finish()
+                return lane.finish() if review is None else review(lane.finish(), lane.staged_feed)
             finally:
                 self._release(lane)
 

@@ -88,6 +88,11 @@ class Lane:
                 outputs[name] = self._allocators[name].fetch(self._dtypes[name], self._stream)
         return outputs
 
+    @property
+    def staged_feed(self) -> Arrays:
+        """The last call's feed, until the next call."""
+        return self._inputs.arrays | self._host_inputs
+
     def close(self) -> None:
         with setup_lock, self._gpu:
             driver.cuStreamSynchronize(self._stream)

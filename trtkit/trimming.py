@@ -1,0 +1,35 @@
+"""Cut the padding off a converted model's outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from trtkit.errors import RunError
+from trtkit.tensors import Array, Arrays
+
+
+@dataclass(frozen=True)
+class Trimming:
+    """Names the extra scalars that a padded graph gives."""
+
+    lengths: dict[str, dict[int, str]] = field(default_factory=dict)  # by output and axis
+    valid: str | None = None  # 0 if lengths that the source model needs to agree do not
+
+    @property
+    def scalars(self) -> set[str]:
+        return {name for axes in self.lengths.values() for name in axes.values()} | (
+            {self.valid} if self.valid else set()
+        )
+
+    def apply(self, values: Arrays) -> None:
+        if self.valid is not None and not values[self.valid]:
+            raise RunError(
+                "For this feed, tensors whose length depends on the data do not fit together, as after two different "
+                "masks. Run it on the source model to see where. If that takes it, convert with lower=False."
+            )
+        for name, axes in self.lengths.items():
+            values[name] = _trimmed(values[name], {axis: int(values[length]) for axis, length in axes.items()})
+
+
+def _trimmed(array: Array, lengths: dict[int, int]) -> Array:
+    return array[tuple(slice(lengths.get(axis)) for axis in range(array.ndim))].copy()

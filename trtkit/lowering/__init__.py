@@ -13,6 +13,7 @@ from trtkit.lowering.crop_and_resize import sample_crops
 from trtkit.lowering.large_top_k import top_k_in_rounds
 from trtkit.lowering.nearest_resize import restate_nearest_resize
 from trtkit.lowering.roi_align import sample_roi_align
+from trtkit.lowering.scalar_where import weigh_scalar_where
 from trtkit.lowering.slice_axes import state_slice_axes
 from trtkit.lowering.stem import stack_stem_pixels
 from trtkit.lowering.uint8_layout import cast_uint8_first
@@ -46,7 +47,8 @@ def lower(model: ir.Model, inputs: Mapping[str, ShapeRange]) -> Trimming:
         may_be_empty = any(0 in planned.min for planned in inputs.values())
         walk = PaddingWalk(model, [sample_roi_align, gather_compressed], may_be_empty=may_be_empty)
         fold_constants(walk, shapes)
-        _replace_all(model, top_k_in_rounds, Propagation(model).annotate)
+        for rewrite in (top_k_in_rounds, weigh_scalar_where):
+            _replace_all(model, rewrite, Propagation(model).annotate)
         trimming = walk.trimming
     for lowering in LOWERINGS:
         for node in list(model.graph):

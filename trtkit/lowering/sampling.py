@@ -27,9 +27,11 @@ def sample(
     op: Ops, images: ir.Value, image_of_box: ir.Value, ys: Positions, xs: Positions, size: tuple[int, int], mode: str
 ) -> ir.Value:
     """From [batch, channels, height, width] to [boxes, channels, *size], with zeros outside."""
-    channels, height, width = op.size(images, 1), side(op, images, 2), side(op, images, 3)
+    channels, width = op.size(images, 1), side(op, images, 3)
     # GridSample takes one grid for each image, so the batch becomes one tall image.
     tall = op.Reshape(op.Transpose(images, perm=[1, 0, 2, 3]), op.vector(1, channels, -1, op.size(images, 3)))
+    # A constant for a batch of one: TensorRT fails to build a product of zeros and a size that varies.
+    height = op.Cast(op.Mul(op.Min(op.Sub(op.size(images, 0), 1), 1), op.size(images, 2)), to=FLOAT)
     rows = op.Add(ys.pixels, op.Mul(op.Unsqueeze(op.Cast(image_of_box, to=FLOAT), axes=[1]), height))
 
     def normalised(pixels: ir.Value, inside: ir.Value, extent: ir.Value) -> ir.Value:

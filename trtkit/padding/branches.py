@@ -22,7 +22,7 @@ _HARMLESS = (
     *ELEMENTWISE,
     *REDUCTIONS,
     *("Shape", "Size", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Concat", "Split", "Expand"),
-    *("ConstantOfShape", "NonMaxSuppression"),
+    *("Constant", "ConstantOfShape", "NonMaxSuppression"),
 )
 
 
@@ -105,5 +105,5 @@ def _are_equal_constants(a: ir.Value, b: ir.Value) -> bool:
 
 def _is_harmless(node: ir.Node) -> bool:
     if (is_op(node, "Div", "Mod") and operands(node)[1].dtype != ir.DataType.FLOAT) or is_op(node, "Gather"):
-        return constant_of(node.inputs[1]) is not None
+        return constant_of(node.inputs[1]) is not None or is_op(operands(node)[1].producer(), "Constant")
     return is_op(node, *_HARMLESS)

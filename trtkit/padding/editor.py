@@ -64,10 +64,12 @@ class Editor:
     def where(self, condition: ir.Value, value: ir.Value, other: Any) -> ir.Value:
         if value.dtype is None:
             raise UnprovenError
-        other = other if isinstance(other, ir.Value) else np.array(other, value.dtype.numpy())
         if value.dtype == ir.DataType.BOOL:  # ONNX Runtime has no Where for these
-            return self.op.Or(self.op.And(condition, value), self.op.And(self.op.Not(condition), other))
-        return self.op.Where(condition, value, other)
+            value, other = (self.op.Cast(side, to=ir.DataType.INT32) for side in (value, other))
+            return self.op.Cast(self.op.Where(condition, value, other), to=ir.DataType.BOOL)
+        return self.op.Where(
+            condition, value, other if isinstance(other, ir.Value) else np.array(other, value.dtype.numpy())
+        )
 
     def never_empty(self, value: ir.Value, axis: int) -> ir.Value:
         """Padding has to be gathered from somewhere."""

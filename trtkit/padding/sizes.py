@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtkit.onnx.ops import Ops
+
+_MOST_PROOF_STEPS = 24
 
 
 @dataclass(eq=False)
@@ -70,14 +73,14 @@ class Size:
         return None if self.terms else self.constant
 
     def at_most(self, other: Size | int) -> bool:
-        """Whether that holds for every input."""
-        room = Size.of(other) - self
-        if room.low >= 0:
-            return True
-        for unknown, factor in room.terms.items():
-            for bound in unknown.at_most if factor < 0 else ():
-                if Size(0).at_most(room + (bound - Size.of(unknown)).times(factor)):
-                    return True
+        """Whether that is proved for every input, by putting bounds in the place of unknowns."""
+        rooms = [Size.of(other) - self]
+        for room in itertools.islice(rooms, _MOST_PROOF_STEPS):  # the list grows meanwhile
+            if room.low >= 0:
+                return True
+            for unknown, factor in room.terms.items():
+                if factor < 0 and len(rooms) < _MOST_PROOF_STEPS:
+                    rooms += (room + (bound - Size.of(unknown)).times(factor) for bound in unknown.at_most)
         return False
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtkit.nms.function import select_boxes
-from trtkit.nms.operands import NONE, Operands, Layout, Selection, set_layout
+from trtkit.nms.operands import NONE, Layout, Operands, Selection, set_layout
 from trtkit.onnx.editing import constant_of, is_op
 from trtkit.padding.editor import Editor, operands
 from trtkit.padding.nonzero import true_places

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from trtkit.nms.operands import is_selection
 from trtkit.onnx.editing import constant_of, is_op, name_of, reads, subgraphs, written
 
 MATRIX_OPS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN")
@@ -20,14 +21,15 @@ _TOO_LARGE = "it works with values above FP16's range"
 _TOO_SMALL = "it works with a constant below FP16's range"
 _STATISTIC = "it works with a sum of squares, as a normalisation does"
 _POSITIONAL = "it works with indices or coordinates"
+_DETECTION = "it works with boxes or their scores"
 
 
 def keep_in_fp32(graph: ir.Graph) -> dict[str, str]:
     """The reason for each node that stays, by node name."""
-    kept = _feeding_positions(graph)
+    kept = _feeding_positions(graph) | _around_nms(graph)
     needs: dict[ir.Value, str] = {}  # why FP16 cannot hold a value
     for node in graph:
-        reasons = {needs.get(value) or _constant_reason(node, value) for value in reads(node)}
+        reasons = {needs.get(value) or _constant_reason(node, value) for value in _amounts(node)}
         if is_op(node, "Cast") and reads(node)[0].dtype in _WIDE_INTEGERS:
             reasons.add(_POSITIONAL)
         if _starts_sum_of_squares(node):
@@ -40,7 +42,7 @@ def keep_in_fp32(graph: ir.Graph) -> dict[str, str]:
         )
         floats = [value for value in written(node) if value.dtype == ir.DataType.FLOAT]
         if reason and (floats or any(value.dtype == ir.DataType.FLOAT for value in reads(node))):
-            kept[name_of(node)] = reason
+            kept.setdefault(name_of(node), reason)
             if not is_op(node, *_BOUNDED):
                 inherited = _TOO_LARGE in (needs.get(value) for value in reads(node))
                 shrinks = reason == _TOO_LARGE and not inherited and _only_bounds_or_divides(node)
@@ -86,20 +88,41 @@ def _only_bounds_or_divides(node: ir.Node) -> bool:
 
 
 def _feeding_positions(graph: ir.Graph) -> dict[str, str]:
-    """The nodes that compute an index or a coordinate, back to the last matrix product."""
-    kept: dict[str, str] = {}
-    pending: list[ir.Value | None] = []
+    """The nodes that compute an index or a coordinate."""
+    nodes, positions = [], []
     for node in graph:
         if is_op(node, *_POSITIONS):
-            pending += [value for index, value in enumerate(node.inputs) if index in _POSITIONS[node.op_type]]
+            positions += [value for index, value in enumerate(node.inputs) if index in _POSITIONS[node.op_type]]
             if not is_op(node, "Resize", "Upsample"):  # these take FP32 scales beside FP16 data
-                kept[name_of(node)] = _POSITIONAL
+                nodes.append(node)
         elif is_op(node, "Cast") and node.outputs[0].dtype in _WIDE_INTEGERS:
-            pending.append(node.inputs[0])
+            positions.append(node.inputs[0])
+    return dict.fromkeys(map(name_of, [*nodes, *_since_last_product(positions)]), _POSITIONAL)
+
+
+def _around_nms(graph: ir.Graph) -> dict[str, str]:
+    """The nodes that compute what an NMS takes, and all that is made of that up to the next matrix product."""
+    suppressions = [node for node in graph if is_selection(node) or is_op(node, "NonMaxSuppression")]
+    found = {*suppressions, *_since_last_product([value for node in suppressions for value in node.inputs])}
+    for node in graph if found else ():
+        sources = (value.producer() for value in _amounts(node) if value.dtype == ir.DataType.FLOAT)
+        if not is_op(node, *MATRIX_OPS) and not found.isdisjoint(sources):
+            found.add(node)
+    return {name_of(node): _DETECTION for node in graph if node in found}
+
+
+def _since_last_product(values: list[ir.Value | None]) -> set[ir.Node]:
+    """The nodes that compute these floats, back to the last matrix product."""
+    found, pending = set(), list(values)
     while pending:
         value = pending.pop()
         source = None if value is None or value.dtype != ir.DataType.FLOAT else value.producer()
-        if source is not None and name_of(source) not in kept and not is_op(source, *MATRIX_OPS):
-            kept[name_of(source)] = _POSITIONAL
+        if source is not None and source not in found and not is_op(source, *MATRIX_OPS):
+            found.add(source)
             pending += source.inputs
-    return kept
+    return found
+
+
+def _amounts(node: ir.Node) -> list[ir.Value]:
+    """The operands that the node's result is made of, which those that only say where to read are not."""
+    return reads(node)[:1] if is_op(node, "Resize", "Upsample", "GridSample", "RoiAlign") else reads(node)

@@ -209,7 +209,9 @@ class PaddingWalk(Propagation):
         for value, content in zip(node.outputs, contents, strict=True):
             values.followed[value], value.shape = content, ir.Shape(content.shape)
         # Each size is computed once. TensorRT-RTX can fail to build a graph that takes one twice for a number.
-        keys = (("holds", v.dtype, content.shape, *content.flat) for v, content in zip(node.outputs, contents, strict=True))
+        keys = (
+            ("holds", v.dtype, content.shape, *content.flat) for v, content in zip(node.outputs, contents, strict=True)
+        )
         earlier = [self._shared.made.setdefault(key, value) for key, value in zip(keys, node.outputs, strict=True)]
         return earlier if all(value.producer() is not node for value in earlier) else None
 

@@ -26,12 +26,6 @@ _WHERE_TYPES = (
 )
 
 
-class TransposeOptimizer(tf2onnx.optimizer.TransposeOptimizer):  # type: ignore[misc, name-defined]
-    def _add_handler(self, transpose: Any, node: Any) -> bool:
-        """The original also takes any constant added to a convolution for its bias, and fails on a scalar."""
-        return self._handle_node_having_branches(transpose, node)
-
-
 def correct_ops(graph: Any, nodes: list[Any]) -> list[Any]:
     """A tf2onnx rewriter, which runs before its own translation."""
     for node in list(nodes):

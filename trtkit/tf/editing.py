@@ -14,7 +14,6 @@ from trtkit.tf.runtime import tf
 
 # TensorFlow has no such op, so a PyFunc with this token carries it through Grappler and tf2onnx. It is never run.
 SELECT_BOXES = "trtkit.SelectBoxes"
-_MOST_ELEMENTS = 1024
 
 
 class GraphEditor:
@@ -22,7 +21,7 @@ class GraphEditor:
 
     def __init__(self, graph_def: Any) -> None:
         self._graph_def = graph_def
-        self.graph = import_with_array_shapes(_without_weights(graph_def))
+        self.graph = import_with_array_shapes(graph_def)
         self.stands_for: dict[str, list[str]] = {}
         self._replaced: dict[str, str] = {}
         self._repeats: dict[str, str] = {}
@@ -72,17 +71,3 @@ def select_boxes(given: Operands) -> Sequence[Any]:
     # tf2onnx needs their shapes.
     batch = inputs[0].shape[0] or -1
     return [*(tf.reshape(table, [batch, given.total]) for table in results[:3]), tf.reshape(results[3], [batch])]
-
-
-def _without_weights(graph_def: Any) -> Any:
-    """Large constants become placeholders, so that nothing takes a missing value for zeros."""
-    light = tf.compat.v1.GraphDef(versions=graph_def.versions, library=graph_def.library)
-    for node in graph_def.node:
-        tensor = node.attr["value"].tensor if node.op == "Const" else None
-        if tensor is None or tf.TensorShape(tensor.tensor_shape).num_elements() <= _MOST_ELEMENTS:
-            light.node.append(node)
-        else:
-            stand_in = light.node.add(name=node.name, op="Placeholder", input=node.input)
-            stand_in.attr["dtype"].type = tensor.dtype
-            stand_in.attr["shape"].shape.CopyFrom(tensor.tensor_shape)
-    return light

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import logging
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,13 +16,15 @@ from trtkit.onnx.editing import OWN_DOMAIN, name_ends
 from trtkit.tensors import check_input_names
 from trtkit.tf.class_lists import NMS_OPS
 from trtkit.tf.class_nms import merge_class_nms
-from trtkit.tf.corrections import TransposeOptimizer, correct_ops, round_crops_up, tf2onnx
+from trtkit.tf.corrections import correct_ops, round_crops_up, tf2onnx
 from trtkit.tf.editing import GraphEditor
 from trtkit.tf.graph import TfGraph, producer
 from trtkit.tf.nms_export import express_nms
+from trtkit.tf.optimizers import optimize, optimize_with_copies
 from trtkit.tf.provenance import record_origins
 from trtkit.tf.runtime import import_graph, session, tf
 from trtkit.tf.tiled_nms import is_tiled_nms, replace_tiled_nms
+from trtkit.tf.weights import restore_as_empty, without_weights
 
 _OPSET = 17
 _IR_VERSION = 10  # the first with metadata on nodes
@@ -34,8 +35,7 @@ _log = logging.getLogger("trtkit")
 
 def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None, *, merge_nms: bool = True) -> onnx.ModelProto:
     """`ranks` completes the inputs whose rank the graph leaves open."""
-    graph_def = tf.compat.v1.GraphDef()
-    graph_def.CopyFrom(graph.graph_def)
+    graph_def, weights = without_weights(graph.graph_def)
     _set_ranks(graph_def, graph, ranks or {})
     inputs = list(graph.input_tensors.values())
     outputs = [_add_output(graph_def, graph, name, index) for index, name in enumerate(graph.outputs)]
@@ -43,7 +43,7 @@ def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None, *, merge_nms
     try:
         graph_def = _simplify(graph_def, inputs + outputs)
         with _tf2onnx_contained():
-            model = ir.from_proto(_run_tf2onnx(graph_def, inputs, outputs))
+            model = ir.from_proto(_run_tf2onnx(graph_def, inputs, outputs, weights))
     except ConversionError:
         raise
     except Exception as error:  # tf2onnx raises anything from AssertionError to KeyError
@@ -139,20 +139,14 @@ def _tf2onnx_contained() -> Iterator[None]:
             tf2onnx.tf_loader.tf_session = open_session
 
 
-def _run_tf2onnx(graph_def: Any, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
-    # tf2onnx copies the graph many times over, so the weights travel beside it.
-    weights = tf2onnx.tf_utils.compress_graph_def(graph_def)
-    optimizers = tf2onnx.optimizer._get_optimizers() | {"optimize_transpose": TransposeOptimizer}
+def _run_tf2onnx(graph_def: Any, inputs: list[str], outputs: list[str], hidden: Mapping[str, Any]) -> onnx.ModelProto:
+    weights = tf2onnx.tf_utils.compress_graph_def(graph_def) | restore_as_empty(graph_def, hidden)
     converted = _translate(graph_def, inputs, outputs, weights)
-    # Each optimiser ends by copying every weight into a proto that nothing reads.
-    converted.update_proto = functools.partial(_update_protos_except_weights, converted)
     try:
-        optimized = tf2onnx.optimizer.optimize_graph(converted, catch_errors=False, optimizers=optimizers)
+        optimized = optimize(converted)
     except Exception as error:
-        # The slow way keeps a copy of the graph before each optimiser, and so can skip one that fails.
         _log.warning("An optimiser of tf2onnx failed and is skipped; the model may run slower: %s", brief(error))
-        converted = _translate(graph_def, inputs, outputs, weights)
-        optimized = tf2onnx.optimizer.optimize_graph(converted, catch_errors=True, optimizers=optimizers)
+        optimized = optimize_with_copies(_translate(graph_def, inputs, outputs, weights))
     return optimized.make_model("trtkit")
 
 
@@ -169,12 +163,6 @@ def _translate(graph_def: Any, inputs: list[str], outputs: list[str], weights: M
     if left := [f"{node.name} ({node.type})" for node in _unconverted(converted)]:
         raise ConversionError(f"ONNX has no counterpart for {listing(left)}. {_ADVICE}")
     return converted
-
-
-def _update_protos_except_weights(graph: Any, storage: Any = None) -> None:
-    for node in graph.get_nodes():
-        if not node.is_const():
-            node.update_proto(storage)
 
 
 def _unconverted(graph: Any) -> Iterator[Any]:

@@ -83,3 +83,15 @@ def python(code, *arguments):
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
+
+
+def assert_one_engine(graph):
+    assert (backends(graph), reasons(graph)) == (["tensorrt"], {}), {why: node for node, why in reasons(graph).items()}
+
+
+def assert_same(expected, actual, tolerance=0):
+    """Also in shape and type. Integers are always equal."""
+    assert expected.keys() == actual.keys()
+    for name, array in expected.items():
+        limit = tolerance * (array.dtype.kind == "f")
+        np.testing.assert_allclose(actual[name], array, rtol=limit, atol=limit, strict=True, err_msg=name)

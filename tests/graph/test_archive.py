@@ -61,7 +61,7 @@ def test_damage_is_refused_or_harmless(saved, tmp_path, place, truncate):
 def test_other_files_are_named(tmp_path):
     onnx.save(convnet(), tmp_path / "model.onnx")
     with zipfile.ZipFile(tmp_path / "newer", "w") as archive:
-        archive.writestr("trtkit.json", json.dumps({"format": 2}))
+        archive.writestr("trtkit.json", json.dumps({"format": 3}))
     for name, message in {"model.onnx": "LoadOnnx", "newer": "Upgrade trtkit", "missing": "does not exist"}.items():
         with pytest.raises(FileError, match=message):
             LoadTrtGraph(tmp_path / name)()

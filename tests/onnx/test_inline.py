@@ -8,6 +8,7 @@ from tests.models import assert_agrees, engine_ops, model, noise
 from trtkit import CreateTrtGraph, NoEngineError, OnnxRunner, ShapeRange
 from trtkit.onnx.editing import editable_copy
 from trtkit.onnx.fold import fold_constants
+from trtkit.onnx.propagate import Inlining
 
 # TensorFlow's map_fn, with a branch on the row's length inside it.
 MAP = """(float[N,W] x) => (float[] total, float[] rows) {
@@ -32,7 +33,7 @@ def mapped(limit=None):
 def test_only_what_is_settled_is_inlined(batch, width, batch_known, width_known, limit):
     source = mapped(limit)
     folded = editable_copy(source)
-    fold_constants(folded, {"x": (batch if batch_known else None, width if width_known else None)})
+    fold_constants(Inlining(folded), {"x": (batch if batch_known else None, width if width_known else None)})
     once = batch_known and (batch == 1 or limit == 1)
     expected = ["Loop"] if not once else [] if width_known else ["If"]
     assert [node.op_type for node in folded.graph if node.op_type in ("Loop", "If")] == expected

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 
-from trtkit.lowering.argmax_rank import raise_argmax_rank
 from trtkit.lowering.compress import gather_compressed
 from trtkit.lowering.conv_affine import fold_affine_into_conv
 from trtkit.lowering.crop_and_resize import sample_crops
@@ -17,6 +16,7 @@ from trtkit.lowering.scalar_where import weigh_scalar_where
 from trtkit.lowering.slice_axes import state_slice_axes
 from trtkit.lowering.stem import stack_stem_pixels
 from trtkit.lowering.uint8_layout import cast_uint8_first
+from trtkit.lowering.vector_rank import raise_vector_rank
 from trtkit.onnx.editing import discard, remove_unused, replace_value
 from trtkit.onnx.exclusion import exclusion_reason, is_excluded
 from trtkit.onnx.fold import fold_constants
@@ -31,7 +31,7 @@ LOWERINGS: list[Callable[[ir.Node], None]] = [
     cast_uint8_first,
     restate_nearest_resize,
     state_slice_axes,
-    raise_argmax_rank,
+    raise_vector_rank,
     fold_affine_into_conv,
     stack_stem_pixels,
 ]

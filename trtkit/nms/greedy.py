@@ -1,4 +1,4 @@
-"""`SelectBoxes` as a loop that picks the best box of any class, suppresses its rivals, and repeats. It is always exact."""
+"""`SelectBoxes` as a loop, which is always exact: pick the best box of any class, suppress its rivals, and repeat."""
 
 from __future__ import annotations
 
@@ -20,7 +20,12 @@ def select_greedily(op: Ops, given: Operands, *, maybe_soft: bool) -> Selection:
     last_box = op.Cast(op.Sub(op.size(corners, 1), 1), to=INT32)
     classes, rows, slots = (op.Cast(op.Range(0, end, 1), to=INT32) for end in (class_count, row_count, given.total))
     per_class, total = (op.Cast(op.Min(limit, 2**31 - 1), to=INT32) for limit in (given.per_class, given.total))
-    candidates = op.And(op.Greater(scores, given.score_threshold), op.Greater(per_class, np.int32(0)))
+    # Options become factors, since TensorRT-RTX fails to build logic on a constant that is false.
+    total = op.Mul(total, op.Min(op.Max(per_class, np.int32(0)), np.int32(1)))
+    soft = op.Relu(op.Sign(given.sigma))
+    iou_threshold = op.Add(given.iou_threshold, op.Mul(soft, 2.0))
+    scale = op.Div(op.Mul(soft, -0.5), op.Add(op.Abs(given.sigma), op.Sub(1.0, soft)))
+    candidates = op.Greater(scores, given.score_threshold)
 
     def turn(op: Ops, _: ir.Value, __: ir.Value, *state: ir.Value) -> list[ir.Value]:
         live, taken, found, out_rows, out_classes, out_scores, *decayed = state
@@ -45,17 +50,15 @@ def select_greedily(op: Ops, given: Operands, *, maybe_soft: bool) -> Selection:
         overlap = iou(op, chosen, upright(op, class_corners), given.epsilon)
         is_label = op.Equal(classes, label)
         in_class = op.Unsqueeze(is_label, axes=[2])
-        beaten = op.Greater(overlap, given.iou_threshold)
+        beaten = op.Greater(overlap, iou_threshold)
         if maybe_soft:
-            soft = op.Greater(given.sigma, 0.0)
-            scale = op.Where(soft, op.Div(-0.5, given.sigma), 0.0)
             current = pick(decayed[0], label)
             best = op.GatherElements(current, op.Cast(row, to=INT64), axis=1)
             current = op.Mul(current, op.Exp(op.Mul(op.Mul(scale, overlap), overlap)))
             decayed = [op.Where(in_class, op.Unsqueeze(current, axes=[1]), decayed[0])]
             # Decay raises a negative score, but TensorFlow leaves such a box at its place in the queue.
             rivals = op.Min(rivals, current)
-            beaten = op.Or(op.And(beaten, op.Not(soft)), op.LessOrEqual(rivals, given.score_threshold))
+            beaten = op.Or(beaten, op.LessOrEqual(rivals, given.score_threshold))
 
         taken = op.Add(taken, op.Cast(op.And(is_label, active), to=INT32))
         full = op.GreaterOrEqual(op.GatherElements(taken, op.Cast(label, to=INT64), axis=1), per_class)

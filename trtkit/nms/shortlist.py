@@ -1,6 +1,6 @@
 """Find about the best few thousand of any number of scores.
 
-TensorRT sorts up to 4,096 values a row in 15 microseconds, many rows at once, but a longer row hundreds of times slower.
+TensorRT sorts many rows of 4,096 values at once, in 15 microseconds, but takes 15 milliseconds for one of 4 million.
 """
 
 from __future__ import annotations

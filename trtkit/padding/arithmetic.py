@@ -84,7 +84,7 @@ def _follow(model: ir.Model, values: Values, node: ir.Node) -> list[Array]:
             raise UnprovenError
         return [as_sizes([functools.reduce(combine[node.op_type], sizes)], [1] * values.rank(output))]
 
-    if node.op_type not in (*combine, *_COMPARISONS, "Div", "Neg", "Not", "Where"):
+    if node.op_type not in (*combine, *_COMPARISONS, "Div", "Neg", "Not", "Relu", "Where"):
         raise UnprovenError
     operands = np.broadcast_arrays(*map(values.content, node.inputs))
     rows = list(zip(*(operand.flat for operand in operands), strict=True))
@@ -94,6 +94,8 @@ def _follow(model: ir.Model, values: Values, node: ir.Node) -> list[Array]:
         sizes = [algebra.divide(*row) for row in rows]
     elif node.op_type in ("Neg", "Not"):
         sizes = [Size(node.op_type == "Not") - row[0] for row in rows]
+    elif node.op_type == "Relu":
+        sizes = [algebra.max(row[0], 0) for row in rows]
     elif node.op_type == "Where":
         sizes = [algebra.either(*row) for row in rows]
     elif node.op_type in _COMPARISONS:

@@ -1,4 +1,4 @@
-"""Turn an `If` that is decided at run time into plain ops. A branch blocks CUDA graphs, and TensorRT can get it wrong."""
+"""Turn an `If` that is decided at run time into plain ops. It blocks CUDA graphs, and TensorRT can get it wrong."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def merge_twins(edit: Editor, node: ir.Node, ops_for: Callable[[ir.Node], Ops]) 
 
 
 def compute_both(edit: Editor, node: ir.Node, annotate: Annotate) -> list[ir.Value]:
-    """Run both branches, and keep the results of one. A branch on shapes may be invalid for the other's, so it stays."""
+    """Run both branches, and keep one's results. Not for a branch on shapes, since each side may suit only its own."""
     values, condition = edit.values, operands(node)[0]
     if condition not in values.by_data or not all(_is_harmless(inner) for body in subgraphs(node) for inner in body):
         raise UnprovenError

@@ -160,6 +160,7 @@ def _translate(graph_def: Any, inputs: list[str], outputs: list[str], weights: M
             const_node_values=weights,
             custom_rewriter=[correct_ops],
         )
+    converted.delete_unused_nodes(converted.outputs)  # it leaves behind some nodes that it has replaced
     if left := [f"{node.name} ({node.type})" for node in _unconverted(converted)]:
         raise ConversionError(f"ONNX has no counterpart for {listing(left)}. {_ADVICE}")
     return converted

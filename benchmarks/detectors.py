@@ -7,14 +7,22 @@ import os
 import runpy
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 DETECTIONS = ["detection_boxes", "detection_scores", "detection_classes", "num_detections"]
-# The size of the image, and the most milliseconds that a call may take.
+RAW = ["raw_detection_boxes", "raw_detection_scores"]
+
+
+class Target(NamedTuple):
+    size: tuple[int, int]
+    milliseconds: float
+    two_stage: bool = False
+
+
 TARGETS = {
-    "ssd_mobilenet_v2": ((300, 300), 1.0),
-    "ssd_resnet50_v1_fpn": ((640, 640), 3.0),
-    "faster_rcnn_resnet101": ((600, 1024), 5.0),
+    "ssd_mobilenet_v2": Target((300, 300), 1.0),
+    "ssd_resnet50_v1_fpn": Target((640, 640), 3.0),
+    "faster_rcnn_resnet101": Target((600, 1024), 5.0, two_stage=True),
 }
 
 
@@ -31,4 +39,4 @@ def frozen_graph(name: str, folder: Path) -> Path:
 
 
 def feeds(name: str) -> list[dict[str, Any]]:
-    return [{"image_tensor": models()["scene"](seed, *TARGETS[name][0])} for seed in range(4)]
+    return [{"image_tensor": models()["scene"](seed, *TARGETS[name].size)} for seed in range(4)]

@@ -8,20 +8,19 @@ FOLDER comes from `benchmarks.export`. The exit status is 1 if an answer is wron
 from __future__ import annotations
 
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.networks import photographs
+from benchmarks.timing import milliseconds
 from trtkit import Comparator, CreateTrtGraph, FunctionRunner, LoadOnnx, OnnxRunner, TrtGraph, TrtRunner
 from trtkit.trt.cuda import first_gpu
 
 # The model, its batch, and how many times faster than Polygraphy it must be.
 CASES = [("ResNet50", 1, 2.5), ("MobileNetV2", 1, 3.0), ("ResNet50", 8, None), ("ResNet50", 32, None)]
-ROUNDS, CALLS = 10, 200
+CALLS = 200
 
 
 def polygraphy_runner(graph: TrtGraph) -> Any:
@@ -33,19 +32,6 @@ def polygraphy_runner(graph: TrtGraph) -> Any:
 
     G_LOGGER.module_severity = G_LOGGER.ERROR
     return trt.TrtRunner(trt.EngineFromBytes(graph.plans[0]))
-
-
-def milliseconds(contenders: dict[str, Callable[[Any], object]], feeds: list[Any], calls: int) -> dict[str, np.ndarray]:
-    """The contenders take turns, so that a drift in the clocks touches all alike. The first round warms up."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(ROUNDS + 1):
-        for name, infer in contenders.items():
-            for call in range(calls):
-                feed = feeds[call % len(feeds)]
-                start = time.perf_counter()
-                infer(feed)
-                times[name].append(time.perf_counter() - start)
-    return {name: np.array(seconds[calls:]) * 1e3 for name, seconds in times.items()}
 
 
 def measure(path: Path, batch: int, target: float | None) -> bool:

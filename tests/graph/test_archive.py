@@ -1,6 +1,8 @@
 import json
+import lzma
 import pickle
 import zipfile
+from pathlib import Path
 
 import onnx
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.models import assert_agrees, convnet, noise, python, sandwich
-from trtkit import CreateTrtGraph, FileError, LoadTrtGraph, SaveTrtGraph
+from trtkit import CpuRunner, CreateTrtGraph, FileError, LoadTrtGraph, SaveTrtGraph
 
 SOURCE = sandwich("middle = Det(c)", "N,3,3")
 
@@ -65,3 +67,11 @@ def test_other_files_are_named(tmp_path):
     for name, message in {"model.onnx": "LoadOnnx", "newer": "Upgrade trtkit", "missing": "does not exist"}.items():
         with pytest.raises(FileError, match=message):
             LoadTrtGraph(tmp_path / name)()
+
+
+def test_a_file_of_format_1_still_loads_and_runs(tmp_path):
+    """The file holds `sandwich("middle = Relu(c)", "N,3")`, saved by trtkit 0.1.0 with the Relu excluded."""
+    (tmp_path / "old").write_bytes(lzma.decompress(Path(__file__).with_name("format1.trtkit.xz").read_bytes()))
+    graph = LoadTrtGraph(tmp_path / "old")()
+    assert (len(graph.plans), [fallback.op for fallback in graph.report.fallbacks]) == (2, ["Relu"])
+    assert_agrees(sandwich("middle = Relu(c)", "N,3"), CpuRunner(graph), [{"x": noise(n, 3)} for n in (1, 4, 9)])

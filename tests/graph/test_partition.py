@@ -32,7 +32,7 @@ def test_a_whole_model_is_one_engine_at_any_size(graph_runner):
 )
 def test_what_tensorrt_cannot_take_runs_between_two_engines(graph_runner, filling, shape, culprit, reason):
     source = sandwich(filling, shape, k=np.array([4000]))
-    graph = CreateTrtGraph(source)()
+    graph = CreateTrtGraph(source, lower="TopK" not in filling)()
     assert backends(graph) == MIXED
     assert graph.report.engines == len(graph.plans) == 2
     assert set(reasons(graph)) == set(graph.report.segments[1].nodes)
@@ -55,7 +55,7 @@ def test_a_result_of_data_dependent_length_may_be_empty(graph_runner):
         a = Neg(x) b = Neg(a) positive = Greater(b, zero) where = NonZero(positive)
         index = Squeeze(where, axis) picked = Gather(x, index) d = Neg(picked) y = Abs(d)
     }"""
-    graph = CreateTrtGraph(model(text, zero=np.float32(0), axis=np.array([0])))()
+    graph = CreateTrtGraph(model(text, zero=np.float32(0), axis=np.array([0])), lower=False)()
     assert backends(graph) == ["tensorrt", "onnxruntime"]
     assert "run time" in reasons(graph)["picked"]
     assert "At most" in str(graph.report)

@@ -5,10 +5,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.models import assert_agrees, engine_ops, model, noise
-from trtkit import CreateTrtGraph, OnnxRunner
+from trtkit import CreateTrtGraph, OnnxRunner, ShapeRange
 from trtkit.lowering import lower
 from trtkit.onnx.editing import editable_copy
-from trtkit.onnx.fold import fold_constants
 
 PER_CHANNEL = [(), (1,), (4, 1, 1), (1, 4, 1, 1)]
 OTHER = [(4,), (4, 1), (1, 4, 4, 4), (2, 1, 1, 1), (1, 1, 4, 1, 1)]
@@ -16,8 +15,7 @@ OTHER = [(4,), (4, 1), (1, 4, 4, 4), (2, 1, 1, 1), (1, 1, 4, 1, 1)]
 
 def lower_copy(source, shape):
     lowered = editable_copy(source)
-    fold_constants(lowered, {"x": shape})
-    lower(lowered)
+    lower(lowered, {"x": ShapeRange(shape, shape, shape)})
     return lowered
 
 

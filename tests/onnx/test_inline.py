@@ -57,7 +57,7 @@ def test_a_branch_stays_out_only_where_its_size_varies(graph_runner, sizes):
         zero=np.float32(0),
     )
     shapes = ShapeRange(*((size,) for size in sizes))
-    graph = CreateTrtGraph(source, input_shapes={"x": shapes}, minimum_segment_size=1)()
+    graph = CreateTrtGraph(source, input_shapes={"x": shapes}, minimum_segment_size=1, lower=False)()
     assert [fallback.op for fallback in graph.report.fallbacks] == ["If"] * (shapes.min != shapes.max)
     feeds = [{"x": noise(size, seed=seed) + sign * 5} for seed, size in enumerate(sizes * 2) for sign in (1, -1)]
     assert_agrees(source, graph_runner(graph), feeds)

@@ -28,7 +28,7 @@ def test_a_truncated_file_is_refused(tmp_path, length):
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "git lfs pull"),
         (b"<!DOCTYPE html><html>", "web page"),
-        (gzip.compress(b"model"), "unpack"),
+        (gzip.compress(b"model", mtime=0), "unpack"),
         (b'node { name: "x" op: "Placeholder" }', "LoadFrozenGraph"),
         (b"hello", "another kind of file"),
     ],

@@ -78,7 +78,7 @@ def test_everyday_layers_are_one_fp16_engine(make, caplog):
 
 
 def test_a_failing_optimiser_is_skipped_and_logged(monkeypatch, caplog):
-    from trtkit.tf.corrections import TransposeOptimizer
+    from tf2onnx.optimizer import TransposeOptimizer
 
     monkeypatch.setattr(TransposeOptimizer, "_optimize", lambda self, graph: 1 / 0)
     assert_converts_whole(LoadKeras(keras.Sequential([keras.Input((6, 6, 4)), layers.Conv2D(4, 3)])))
@@ -86,7 +86,7 @@ def test_a_failing_optimiser_is_skipped_and_logged(monkeypatch, caplog):
 
 
 def test_helper_nodes_go_by_their_source_node():
-    report = CreateTrtGraph(traced(lambda x: tf.where(tf.tanh(x * 2 + 1) > 0), x=noise(2, 3)))().report
+    report = CreateTrtGraph(traced(lambda x: tf.where(tf.tanh(x * 2 + 1) > 0), x=noise(2, 3)), lower=False)().report
     assert [fallback.op for fallback in report.fallbacks] == ["Where"]
 
 
@@ -109,7 +109,7 @@ def test_a_node_that_crashes_tensorrts_parser_is_found_and_left_out():
 
     feed = {"image": noise(1, 8, 8, 2), "boxes": np.array([[0.1, 0.1, 0.6, 0.7], [0.2, 0.3, 0.9, 0.8]], "f")}
     graph = traced(crops, **feed)
-    converted = CreateTrtGraph(graph)()
+    converted = CreateTrtGraph(graph, lower=False)()
     if converted.report.tensorrt.startswith("tensorrt_rtx 1.6"):
         assert [(f.op, f.reason) for f in converted.report.fallbacks] == [
             ("CropAndResize", "it crashes TensorRT (Segmentation fault)")

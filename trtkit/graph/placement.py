@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 
 import onnx_ir as ir
 
@@ -12,7 +13,7 @@ from trtkit.graph.eligibility import reason_to_keep_out
 from trtkit.graph.options import Options
 from trtkit.graph.partition import Part, extract, make_part, partition
 from trtkit.graph.program import Step
-from trtkit.nms.expand import expand_selections
+from trtkit.nms.expand import expand_selections, has_fast_form
 from trtkit.onnx.editing import is_op, name_of, nested_nodes, reads, subgraphs
 from trtkit.onnx.io import serialize
 from trtkit.precision.fp16 import convert_to_fp16
@@ -72,13 +73,18 @@ class Placement:
         return {node: f"its segment is smaller than minimum_segment_size={least}" for p in small for node in p.nodes}
 
     def _build(self, part: Part) -> Step | Refusal:
-        step = self._build_form(part, fast=True)
-        if isinstance(step, Refusal) or step.exact is None:
-            return step
-        standby = self._build_form(part, fast=False)
-        return standby if isinstance(standby, Refusal) else dataclasses.replace(step, standby=standby)
+        if not any(map(has_fast_form, part.nodes)):
+            return self._prepared(part, self._builder, fast=False)()
+        with ThreadPoolExecutor(1) as pool, Builder(self._builder.library) as second:
+            # The pool's build uses the builder that ends with this block, so that an interrupt need not wait for it.
+            pending = pool.submit(self._prepared(part, second, fast=False))
+            step, standby = self._prepared(part, self._builder, fast=True)(), pending.result()
+        if isinstance(step, Refusal) or isinstance(standby, Refusal):
+            return step if isinstance(step, Refusal) else standby
+        return dataclasses.replace(step, standby=standby)
 
-    def _build_form(self, part: Part, *, fast: bool) -> Step | Refusal:
+    def _prepared(self, part: Part, builder: Builder, *, fast: bool) -> Callable[[], Step | Refusal]:
+        """The build itself, which no longer reads the graph."""
         segment = extract(self._model, part)
         if self._options.precision == "FP16":
             convert_to_fp16(segment, self._keep_fp32)
@@ -98,8 +104,13 @@ class Placement:
             if not value.is_graph_input():
                 inner[name_of(value)] = shapes
         model = serialize(ir.to_proto(segment))
-        plan = self._builder.build(model, request)
-        return plan if isinstance(plan, Refusal) else Step(*part.names, inner, model, plan, plain, exact)
+        names = part.names
+
+        def build() -> Step | Refusal:
+            plan = builder.build(model, request)
+            return plan if isinstance(plan, Refusal) else Step(*names, inner, model, plan, plain, exact)
+
+        return build
 
     def _culprits(self, part: Part, refusal: Refusal) -> Reasons:
         """At least one node of the part, with its reason."""

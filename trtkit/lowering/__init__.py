@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 
+from trtkit.lowering.batched_nms import batch_selections
 from trtkit.lowering.compress import gather_compressed
 from trtkit.lowering.conv_affine import fold_affine_into_conv
 from trtkit.lowering.crop_and_resize import sample_crops
@@ -49,6 +50,7 @@ def lower(model: ir.Model, inputs: Mapping[str, ShapeRange]) -> Trimming:
         fold_constants(walk, shapes)
         for rewrite in (top_k_in_rounds, weigh_scalar_where):
             _replace_all(model, rewrite, Propagation(model).annotate)
+        batch_selections(model)
         trimming = walk.trimming
     for lowering in LOWERINGS:
         for node in list(model.graph):

@@ -67,8 +67,8 @@ def _read(op: Ops, loop: ir.Node) -> _Crop | None:
     turn = body.inputs[0]
     following = Node("Add", turn, [1])
     which = Node("Slice", Capture("image_of_box"), turn, following)
-    image = Node("Slice", Capture("images"), which, Node("Add", which, [1]), [0])
-    image = Either(Capture("transposed", Node("Transpose", image, perm=_TO_NCHW)), image)
+    stored = Node("Slice", Capture("images"), which, Node("Add", which, [1]), [0])
+    image = Either(Capture("transposed", Node("Transpose", stored, perm=_TO_NCHW)), stored)
     box = Node("Reshape", Node("Slice", Capture("boxes"), turn, following, [0]), [4])
     starts, ends = (
         Node("Concat", [0, 0], Node("Slice", box, [0], [2])),

@@ -30,7 +30,7 @@ def top_k_in_rounds(op: Ops, node: ir.Node) -> list[ir.Value] | None:
         return None
     # A value that is taken must rank below every other, so none may have the very last value.
     left = (op.Max if largest else op.Min)(values, worst)
-    rounds = []
+    rounds: list[ir.Value] = []
     for start in range(0, count.item(), _MOST_AT_ONCE):
         if rounds:
             left = op.ScatterElements(left, rounds[-1], op.Expand(spent, op.Shape(rounds[-1])), axis=axis)

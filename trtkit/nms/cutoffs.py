@@ -8,23 +8,17 @@ import onnx_ir as ir
 
 from trtkit.cutoffs import Cutoffs
 from trtkit.nms.operands import Operands, is_selection
-from trtkit.onnx.editing import constant_of, is_op, nested_nodes, reads
+from trtkit.nms.stages import nms_stages
+from trtkit.onnx.editing import constant_of
 
 
 def find_cutoffs(graph: ir.Graph) -> Cutoffs | None:
     """Those of the last stage of NMS, as far as its nodes agree on them."""
-    stages: dict[ir.Node | None, int] = {}
-    by_stage: dict[int, list[ir.Node]] = {}
-    for node in graph:
-        found = [inner for inner in nested_nodes(node) if is_selection(inner) or is_op(inner, "NonMaxSuppression")]
-        stages[node] = max((stages.get(value.producer(), 0) for value in reads(node)), default=0) + bool(found)
-        if found:
-            by_stage.setdefault(stages[node], []).extend(found)
-    if not by_stage:
+    if not (stages := nms_stages(graph)):
         return None
-    columns = zip(*map(_limits, by_stage[max(by_stage)]), strict=True)
+    columns = zip(*map(_limits, stages[-1]), strict=True)
     score, overlap, per_class, total = (column[0] if len(set(column)) == 1 else None for column in columns)
-    return Cutoffs(score, overlap, per_class, total, two_stage=max(by_stage) > 1)
+    return Cutoffs(score, overlap, per_class, total, two_stage=len(stages) > 1)
 
 
 def _limits(node: ir.Node) -> list[Any]:

@@ -13,8 +13,8 @@ from trtkit.onnx.editing import constant_of, fresh_name, name_of, remove_unused,
 from trtkit.onnx.ops import OpsBefore
 
 
-def _is_hard(node: ir.Node) -> bool:
-    sigma = constant_of(Operands(*node.inputs).sigma)
+def has_fast_form(node: ir.Node) -> bool:
+    sigma = constant_of(Operands(*node.inputs).sigma) if is_selection(node) else None
     return sigma is not None and bool(sigma <= 0)
 
 
@@ -23,12 +23,12 @@ def expand_selections(segment: ir.Model, typical: Callable[[ir.Value], ir.Value]
     exact = None
     for node in [node for node in segment.graph if is_selection(node)]:
         op, given = OpsBefore(segment, node), Operands(*node.inputs)
-        if fast and _is_hard(node) and (layout := layout_of(node)):
+        if fast and has_fast_form(node) and (layout := layout_of(node)):
             shape = [size if isinstance(size, int) else 1 for size in typical(given.scores).shape or (1, 1)]
             selection, settled = select_in_parallel(op, given, layout, (shape[0], layout.rows or shape[1]))
             exact = settled if exact is None else op.Min(exact, settled)
         else:
-            selection = select_greedily(op, given, maybe_soft=not _is_hard(node))
+            selection = select_greedily(op, given, maybe_soft=not has_fast_form(node))
         for old, new in zip(node.outputs, selection, strict=True):
             new.type = old.type
             replace_value(old, new)

@@ -98,7 +98,7 @@ class Editor:
         """Rows from `start` on, stored as `length` asks."""
         start, size, stored = start or Size(), capacity(length), self.values.stored_shape(value)[axis]
         end = start + size.times(step) - (step - 1)
-        if (start, step, size) == (0, 1, stored):
+        if start == 0 and step == 1 and size == stored:
             return self.op.Identity(value)
         if start.fixed is not None and start.low >= 0 and step > 0 and end.low >= 0 and end.at_most(stored):
             result = self.op.Slice(value, [start.fixed], self.vector([end]), [axis], [step])

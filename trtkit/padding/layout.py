@@ -100,7 +100,7 @@ def pad(edit: Editor, node: ir.Node) -> list[ir.Value]:
         raise UnprovenError
     before, after = edit.values.shape(value), SHAPES["Pad"](edit.values, node)
     for axis, (start, end) in enumerate(margins(edit.values, node)):
-        if (start, end) != (0, 0):
+        if start != 0 or end != 0:
             source = op.Sub(edit.positions(after[axis]), start.value(op))
             inside = op.And(op.GreaterOrEqual(source, 0), op.Less(source, before[axis].value(op)))
             moved = edit.window(value, axis, after[axis], start.times(-1))

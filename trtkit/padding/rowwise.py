@@ -94,9 +94,10 @@ def matrix_product(edit: Editor, node: ir.Node) -> list[ir.Value]:
 def reduction(edit: Editor, node: ir.Node) -> list[ir.Value]:
     value, shape = operands(node)[0], edit.values.shape(node.inputs[0])
     stated = [node.attributes.get_int("axis", 0)] if node.op_type.startswith("Arg") else axes_of(node)
-    if stated is None or node.attributes.get_int("select_last_index", 0):
+    if stated is None or node.attributes.get_int("select_last_index") == 1:
         raise UnprovenError
-    everything = [] if node.attributes.get_int("noop_with_empty_axes", 0) else range(len(shape))
+    does_nothing = node.attributes.get_int("noop_with_empty_axes", 0)
+    everything = range(0 if does_nothing else len(shape))
     axes = [axis % len(shape) for axis in stated or everything]
     keeps = node.attributes.get_int("keepdims", 1)
     left = [axis for axis in range(len(shape)) if keeps or axis not in axes]

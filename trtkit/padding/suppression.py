@@ -50,7 +50,7 @@ def onnx_nms(edit: Editor, node: ir.Node) -> list[ir.Value]:
     table = [groups, rows, Size(1)]
     wanted = values.declare(op.Expand(True, edit.stored(table)), table)
     boxes, scores = edit.reshaped(boxes, [*table, Size(4)]), edit.reshaped(scores, table)
-    chosen = _select(edit, Operands(boxes, scores, wanted, total.value(op), None, iou, threshold), total)
+    chosen = _select(edit, Operands(boxes, scores, wanted, None, None, iou, threshold), total)
 
     if groups == 1:
         count = values.sizes(chosen.found)[0]
@@ -65,7 +65,7 @@ def onnx_nms(edit: Editor, node: ir.Node) -> list[ir.Value]:
 
 
 def _select(edit: Editor, given: Operands, total: Size) -> Selection:
-    """With as many slots as `total` can ever ask for."""
+    """With as many slots as `total` can ever ask for, and by default no other limit."""
     op, values = edit.op, edit.values
     boxes, scores, wanted = given[:3]
     batch, rows, classes = values.shape(scores)
@@ -77,7 +77,7 @@ def _select(edit: Editor, given: Operands, total: Size) -> Selection:
     scores = edit.filled(scores, NONE)
     if values.stored_shape(boxes)[1] != values.stored_shape(scores)[1]:
         scores = edit.lengthened(scores, 1, Size(1), NONE)
-    given = given._replace(boxes=boxes, scores=scores, wanted=wanted, total=slots)
+    given = Operands(boxes, scores, wanted, given.per_class or slots, slots, *given[5:])
     chosen = select_boxes(edit.shared.model, op, given)
     set_layout(chosen.found.producer(), Layout(values.stored_shape(scores)[1].fixed, classes.fixed, kinds.fixed, slots))
     for value in chosen:

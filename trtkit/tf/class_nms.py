@@ -42,7 +42,8 @@ class _Chain:
         self._ends = [op.outputs[0] for op in last_step.consumers() if op.type in _GATHERS]
         require(self._ends and all(read.gathered(end)[1] is last_step for end in self._ends))
 
-        self._steps, table = [], self._ends[0]  # each step's indices, from the first on
+        self._steps: list[Any] = []  # each step's indices, from the first on
+        table = self._ends[0]
         while sum(step.op.type == "TopKV2" for step in self._steps) < 2:
             table, indices = read.gathered(self._last_gather(table))
             self._steps.insert(0, indices)
@@ -78,7 +79,7 @@ class _Chain:
                 wanted = tf.logical_and(wanted, copy(condition, step))
             tables = (boxes, lists.score_table(), tf.reshape(wanted, [-1, boxes.shape[1] or tf.shape(boxes)[1]]))
             per_class, *thresholds = lists.limits
-            given = Operands(*(tf.expand_dims(table, 0) for table in tables), per_class, self._total, *thresholds)
+            given = Operands(*[*(tf.expand_dims(table, 0) for table in tables), per_class, self._total, *thresholds])
             *results, found = select_boxes(given)
             count = tf.cast(found[0], self._count.dtype)
             rows, classes, scores = (result[0, :count] for result in results)

@@ -18,13 +18,13 @@ from trtkit.tf.class_lists import NMS_OPS
 from trtkit.tf.class_nms import merge_class_nms
 from trtkit.tf.corrections import correct_ops, round_crops_up, tf2onnx
 from trtkit.tf.editing import GraphEditor
-from trtkit.tf.graph import TfGraph, producer
+from trtkit.tf.graph import TfGraph, producer, tensor_name
 from trtkit.tf.nms_export import express_nms
 from trtkit.tf.optimizers import optimize, optimize_with_copies
 from trtkit.tf.provenance import record_origins
 from trtkit.tf.runtime import import_graph, session, tf
 from trtkit.tf.tiled_nms import is_tiled_nms, replace_tiled_nms
-from trtkit.tf.weights import restore_as_empty, without_weights
+from trtkit.tf.weights import restore_kernels, without_kernels
 
 _OPSET = 17
 _IR_VERSION = 10  # the first with metadata on nodes
@@ -35,15 +35,16 @@ _log = logging.getLogger("trtkit")
 
 def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None, *, merge_nms: bool = True) -> onnx.ModelProto:
     """`ranks` completes the inputs whose rank the graph leaves open."""
-    graph_def, weights = without_weights(graph.graph_def)
+    graph_def, kernels = without_kernels(graph.graph_def)
     _set_ranks(graph_def, graph, ranks or {})
     inputs = list(graph.input_tensors.values())
     outputs = [_add_output(graph_def, graph, name, index) for index, name in enumerate(graph.outputs)]
     stands_for = _merge_nms(graph_def, inputs + outputs) if merge_nms else {}
     try:
         graph_def = _simplify(graph_def, inputs + outputs)
+        fed = inputs + [tensor_name(node.name) for node in graph_def.node if node.name in kernels]
         with _tf2onnx_contained():
-            model = ir.from_proto(_run_tf2onnx(graph_def, inputs, outputs, weights))
+            model = ir.from_proto(_run_tf2onnx(graph_def, fed, outputs))
     except ConversionError:
         raise
     except Exception as error:  # tf2onnx raises anything from AssertionError to KeyError
@@ -52,6 +53,7 @@ def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None, *, merge_nms
         ) from error
 
     model.ir_version = _IR_VERSION
+    restore_kernels(model, kernels)
     found = {value.name: value for value in model.graph.inputs}
     model.graph.inputs[:] = [found.get(tensor) or ir.Value(name=tensor) for tensor in inputs]
     for value, spec in zip(model.graph.inputs, graph.inputs.values(), strict=True):
@@ -139,8 +141,9 @@ def _tf2onnx_contained() -> Iterator[None]:
             tf2onnx.tf_loader.tf_session = open_session
 
 
-def _run_tf2onnx(graph_def: Any, inputs: list[str], outputs: list[str], hidden: Mapping[str, Any]) -> onnx.ModelProto:
-    weights = tf2onnx.tf_utils.compress_graph_def(graph_def) | restore_as_empty(graph_def, hidden)
+def _run_tf2onnx(graph_def: Any, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
+    # tf2onnx copies the graph many times over, so the other weights travel beside it too.
+    weights = tf2onnx.tf_utils.compress_graph_def(graph_def)
     converted = _translate(graph_def, inputs, outputs, weights)
     try:
         optimized = optimize(converted)

@@ -15,7 +15,7 @@ from trtkit.files import FROZEN_GRAPH, read_bytes, wrong_file
 from trtkit.tensors import public_name
 from trtkit.tf.graph import TfGraph
 from trtkit.tf.prune import PLACEHOLDERS, find_tensor, make_tf_graph
-from trtkit.tf.runtime import import_graph, tf
+from trtkit.tf.runtime import import_structure, tf
 
 
 def read_graph_def(path: Path) -> Any:
@@ -38,7 +38,7 @@ def read_graph_def(path: Path) -> Any:
 
 
 def from_graph_def(graph_def: Any, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> TfGraph:
-    graph = import_graph(graph_def)
+    graph = import_structure(graph_def)
     return make_tf_graph(
         graph_def,
         inputs=None if inputs is None else {name: name for name in inputs},

@@ -8,7 +8,7 @@ from typing import Any
 from trtkit.tf.corrections import tf2onnx
 
 
-class _Transposes(tf2onnx.optimizer.TransposeOptimizer):  # type: ignore[misc, name-defined]
+class _Transposes(tf2onnx.optimizer.TransposeOptimizer):  # type: ignore[misc]
     def _add_handler(self, transpose: Any, node: Any) -> bool:
         """The original also takes any constant added to a convolution for its bias, and fails on a scalar."""
         return self._handle_node_having_branches(transpose, node)

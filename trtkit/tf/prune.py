@@ -10,7 +10,7 @@ import numpy as np
 from trtkit.errors import ConversionError, OptionError, listing, suggestion
 from trtkit.tensors import TensorSpec, public_name
 from trtkit.tf.graph import TfGraph, producer, tensor_name
-from trtkit.tf.runtime import import_graph, tf
+from trtkit.tf.runtime import import_structure, tf
 
 PLACEHOLDERS = {"Placeholder", "PlaceholderV2"}
 _VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
@@ -48,7 +48,7 @@ def make_tf_graph(
 
     `graph` is `graph_def` imported, for callers that have it already.
     """
-    graph = graph or import_graph(graph_def)
+    graph = graph or import_structure(graph_def)
     fetched = {name: find_tensor(graph, tensor, "outputs") for name, tensor in outputs.items()}
     fed = {name: find_tensor(graph, tensor, "inputs") for name, tensor in (inputs or {}).items()}
     nodes = {node.name: node for node in graph_def.node}

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from trtkit.errors import ConversionError, brief
 from trtkit.optional import require
 
 tf = require("tensorflow", extra="tensorflow")
+
+_MOST_SHAPE_ELEMENTS = 1 << 14  # far above what shape inference reads
 
 
 def import_graph(graph_def: Any) -> Any:
@@ -21,6 +24,20 @@ def import_graph(graph_def: Any) -> Any:
             "If it uses custom ops, call tf.load_op_library first; otherwise export it again."
         ) from error
     return graph
+
+
+def import_structure(graph_def: Any) -> Any:
+    """For shapes and connections alone. Large constants lose their content, which would be copied three times."""
+    light = tf.compat.v1.GraphDef(versions=graph_def.versions, library=graph_def.library)
+    for node in graph_def.node:
+        tensor = node.attr["value"].tensor if node.op == "Const" and "value" in node.attr else None
+        if tensor is None or math.prod(size.size for size in tensor.tensor_shape.dim) <= _MOST_SHAPE_ELEMENTS:
+            light.node.append(node)
+        else:
+            empty = light.node.add(name=node.name, op=node.op, input=node.input)
+            empty.attr["dtype"].type = empty.attr["value"].tensor.dtype = tensor.dtype
+            empty.attr["value"].tensor.tensor_shape.CopyFrom(tensor.tensor_shape)
+    return import_graph(light)
 
 
 def session(graph: Any = None, *, gpu: bool = False) -> Any:

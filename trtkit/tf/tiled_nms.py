@@ -54,10 +54,15 @@ def _replace(editor: GraphEditor, loop: Any) -> None:
         scores = tf.where(tf.reduce_any(tf.not_equal(boxes, 0.0), 2), -tf.cast(places, tf.float32), NONE)
         # Here a flipped box overlaps nothing, and one with no positive coordinate is never returned.
         upright = tf.reduce_all(boxes[:, :, 2:] >= boxes[:, :, :2], 2, keepdims=True)
-        tables = (tf.where(upright, boxes, 0.0), scores, tf.reduce_any(boxes > 0, 2))
-        reached = np.nextafter(np.float32(threshold), np.float32(0))  # an overlap at the threshold suppresses
         given = Operands(
-            *(tf.expand_dims(table, 2) for table in tables), 2**31 - 1, total, reached, NONE, 0.0, _EPSILON
+            boxes=tf.expand_dims(tf.where(upright, boxes, 0.0), 2),
+            scores=tf.expand_dims(scores, 2),
+            wanted=tf.reduce_any(boxes > 0, 2, keepdims=True),
+            per_class=2**31 - 1,
+            total=total,
+            iou_threshold=np.nextafter(np.float32(threshold), np.float32(0)),  # to reach it is enough
+            score_threshold=NONE,
+            epsilon=_EPSILON,
         )
         rows, _, _, found = select_boxes(given)
         rows = tf.where(tf.range(tf.cast(total, tf.int64)) < tf.expand_dims(found, 1), rows, tf.constant(-1, tf.int64))

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
-from trtkit.onnx.editing import constant_of, name_of, static_shape
+from trtkit.onnx.editing import constant_of, name_of, static_shape, subgraphs
 from trtkit.onnx.propagate import probe
 from trtkit.tensors import ShapeRange
 from trtkit.trt.protocol import Bounds
@@ -26,6 +26,8 @@ class TensorBounds:
         if self._varies:
             corners = ({name: getattr(r, corner) for name, r in inputs.items()} for corner in ("opt", "min", "max"))
             self._main_probes = [probe(model, shapes) for shapes in corners]
+        elif any(map(subgraphs, model.graph)):  # a probe sees through a loop that had to stay
+            self._main_probes = [probe(model, {name: bounds.opt for name, bounds in inputs.items()})]
         else:
             self._main_probes = [ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)]
 

@@ -1,5 +1,6 @@
 """Small ONNX models, and ways to check them."""
 
+import dataclasses
 import subprocess
 import sys
 import textwrap
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from trtkit import Comparator, OnnxRunner
+from trtkit import Comparator, OnnxRunner, TrtGraph
 
 
 def model(text, opset=18, **weights):
@@ -95,3 +96,9 @@ def assert_same(expected, actual, tolerance=0):
     for name, array in expected.items():
         limit = tolerance * (array.dtype.kind == "f")
         np.testing.assert_allclose(actual[name], array, rtol=limit, atol=limit, strict=True, err_msg=name)
+
+
+def standby_alone(graph):
+    """The graph as it runs on a crowded image."""
+    program = dataclasses.replace(graph.program, steps=tuple(step.standby or step for step in graph.program.steps))
+    return TrtGraph(program, graph.options, graph.accepts, None)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.boxes import candidates, cases
-from tests.models import assert_one_engine, assert_same, engine_ops, model, noise, reasons
+from tests.models import assert_one_engine, assert_same, engine_ops, model, noise, reasons, standby_alone
 from trtkit import CpuRunner, CreateTrtGraph, Cutoffs, LoadTrtGraph, OnnxRunner, SaveTrtGraph, ShapeRange
 
 
@@ -46,7 +46,7 @@ def test_it_is_exact(graph_runner, batch, classes, rows, limit, options):
     source = nms(batch, classes, rows, limit, **options)
     graph = CreateTrtGraph(source)()
     assert_one_engine(graph)
-    with graph_runner(graph) as runner, OnnxRunner(source) as reference:
+    with graph_runner(graph) as runner, graph_runner(standby_alone(graph)) as standby, OnnxRunner(source) as reference:
 
         @settings(max_examples=30)
         @given(cases)
@@ -56,6 +56,7 @@ def test_it_is_exact(graph_runner, batch, classes, rows, limit, options):
                 given["scores"][np.isnan(given["scores"])] = 0
             if "attributes" in options:
                 given["boxes"] = np.abs(given["boxes"])
+            assert_same(reference.infer(given), standby.infer(given))
             assert_same(reference.infer(given), runner.infer(given))
 
         check()

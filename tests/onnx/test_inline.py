@@ -66,3 +66,21 @@ def test_a_branch_stays_out_only_where_its_size_varies(graph_runner, sizes):
 def test_lower_turns_it_off():
     with pytest.raises(NoEngineError, match=r"'total' \(Loop\)"):
         CreateTrtGraph(mapped(), input_shapes={"x": (1, 3)}, lower=False)()
+
+
+@pytest.mark.parametrize("ending", ["Less(largest, limit)", "Identity(on)"])
+def test_a_loop_makes_all_its_turns(graph_runner, ending):
+    source = model(
+        """(float[3] x) => (float[] y) {
+            a = Abs(x) b = Exp(a) c = Sqrt(b)
+            y = Loop(most, go, c) <body = turn (int64 i, bool on, float[3] old) => (bool again, float[3] new) {
+                new = Add(old, old) largest = ReduceMax<keepdims=0>(new) again = %s
+            }>
+        }""".replace("%s", ending),
+        most=9,
+        go=True,
+        limit=np.float32(20),
+    )
+    graph = CreateTrtGraph(source)()
+    assert not graph.report.fallbacks
+    assert_agrees(source, graph_runner(graph))

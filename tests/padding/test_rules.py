@@ -38,7 +38,7 @@ RULES = {
     "broadcast": "p = Unsqueeze(a, v1) d = Sub(p, b) y = Abs(d)",
     "integer division": "e = Add(i, s1) q = Div(s3, e) y = Cast<to=1>(q)",
     "sum": "y = ReduceSum(a, v0)",
-    "sum of rows": "y = ReduceSum<keepdims=0>(a, m1)",
+    "sum of rows": "c = Concat<axis=0>(a, x) y = ReduceSum<keepdims=0>(c, m1)",
     "product": "y = ReduceProd(a)",
     "largest": "c = Concat<axis=0>(a, x) y = ReduceMax(c, v0)",
     "mean": "c = Concat<axis=0>(a, x) y = ReduceMean(c, v0)",

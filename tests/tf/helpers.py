@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from tests.models import assert_one_engine, assert_same
+from tests.models import assert_one_engine, assert_same, standby_alone
 from trtkit import CpuRunner, CreateTrtGraph, LoadTfFunction, OnnxFromTf, OnnxRunner, TfRunner
 
 tf = pytest.importorskip("tensorflow")
@@ -23,11 +23,16 @@ def beside_tensorflow(source, tolerance=0, **options):
     exported = OnnxFromTf(source)
     graph = CreateTrtGraph(exported, on_new_shape="error", **options)()
     assert_one_engine(graph)
-    with TfRunner(source) as reference, OnnxRunner(exported) as plain, CpuRunner(graph) as converted:
+    with (
+        TfRunner(source) as reference,
+        OnnxRunner(exported) as plain,
+        CpuRunner(graph) as converted,
+        CpuRunner(standby_alone(graph)) as standby,
+    ):
 
         def check(**feed):
             expected = reference.infer(feed)
-            for runner in (converted, plain):
+            for runner in (converted, standby, plain):
                 assert_same(expected, runner.infer(feed), tolerance)
             return expected
 

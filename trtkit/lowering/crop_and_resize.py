@@ -37,7 +37,7 @@ def sample_crops(op: Ops, loop: ir.Node) -> list[ir.Value] | None:
         if count == 1:
             at = op.Mul(op.Mul(op.Add(start, end), 0.5), last)
         else:
-            step = op.Div(op.Mul(op.Sub(end, start), last), float(count - 1))
+            step = op.divided(op.Mul(op.Sub(end, start), last), count - 1)
             at = op.Add(op.rounded(op.Mul(start, last)), op.rounded(op.Mul(np.arange(count, dtype=np.float32), step)))
         inside = op.And(op.GreaterOrEqual(at, 0.0), op.LessOrEqual(at, last))
         if mode == "nearest":

@@ -29,9 +29,9 @@ def sample_roi_align(op: Ops, node: ir.Node) -> list[ir.Value] | None:
     def positions(column: int, axis: int, bins: int) -> Positions:
         start, end = (op.Gather(corners, [index], axis=1) for index in (column, column + 2))
         extent = op.Sub(end, start) if centred else op.Max(op.Sub(end, start), 1.0)
-        step, size = op.Div(extent, float(bins)), side(op, images, axis)
+        step, size = op.divided(extent, bins), side(op, images, axis)
         whole, part = np.divmod(np.arange(bins * ratio, dtype=np.float32), ratio)
-        at = op.Add(op.Add(start, op.rounded(op.Mul(whole, step))), op.Div(op.Mul(part + 0.5, step), float(ratio)))
+        at = op.Add(op.Add(start, op.rounded(op.Mul(whole, step))), op.divided(op.Mul(part + 0.5, step), ratio))
         inside = op.And(op.GreaterOrEqual(at, -1.0), op.LessOrEqual(at, size))
         return Positions(op.Min(op.Max(at, 0.0), op.Sub(size, 1.0)), inside)
 

@@ -20,14 +20,14 @@ def select_greedily(op: Ops, given: Operands, *, maybe_soft: bool) -> Selection:
     last_box = op.Cast(op.Sub(op.size(corners, 1), 1), to=INT32)
     classes, rows, slots = (op.Cast(op.Range(0, end, 1), to=INT32) for end in (class_count, row_count, given.total))
     per_class, total = (op.Cast(op.Min(limit, 2**31 - 1), to=INT32) for limit in (given.per_class, given.total))
-    # Options become factors, since TensorRT-RTX fails to build logic on a constant that is false.
-    total = op.Mul(total, op.Min(op.Max(per_class, np.int32(0)), np.int32(1)))
+    # The kind of suppression becomes a factor, since TensorRT-RTX fails to build logic on a constant that is false.
     soft = op.Relu(op.Sign(given.sigma))
     iou_threshold = op.Add(given.iou_threshold, op.Mul(soft, 2.0))
     scale = op.Div(op.Mul(soft, -0.5), op.Add(op.Abs(given.sigma), op.Sub(1.0, soft)))
     candidates = op.Greater(scores, given.score_threshold)
 
     def turn(op: Ops, _: ir.Value, __: ir.Value, *state: ir.Value) -> list[ir.Value]:
+        """It never reads a variable's next value: with that, TensorRT-RTX ends each class one box early."""
         live, taken, found, out_rows, out_classes, out_scores, *decayed = state
 
         def pick(table: ir.Value, index: ir.Value) -> ir.Value:
@@ -36,7 +36,7 @@ def select_greedily(op: Ops, given: Operands, *, maybe_soft: bool) -> Selection:
         def first(values: ir.Value, numbers: ir.Value) -> ir.Value:
             return op.ReduceMin(op.Where(op.Equal(values, best), numbers, op.ReduceMax(numbers)), axes=[1])
 
-        tops = op.ReduceMax(live, axes=[2], keepdims=0)
+        tops = op.Where(op.Less(taken, per_class), op.ReduceMax(live, axes=[2], keepdims=0), NONE)
         best = op.ReduceMax(tops, axes=[1])
         label = first(tops, classes)
         rivals = pick(live, label)
@@ -61,15 +61,14 @@ def select_greedily(op: Ops, given: Operands, *, maybe_soft: bool) -> Selection:
             beaten = op.Or(beaten, op.LessOrEqual(rivals, given.score_threshold))
 
         taken = op.Add(taken, op.Cast(op.And(is_label, active), to=INT32))
-        full = op.GreaterOrEqual(op.GatherElements(taken, op.Cast(label, to=INT64), axis=1), per_class)
-        rivals = op.Where(op.Or(op.Or(beaten, op.Equal(rows, row)), full), NONE, rivals)
+        rivals = op.Where(op.Or(beaten, op.Equal(rows, row)), NONE, rivals)
         live = op.Where(in_class, op.Unsqueeze(rivals, axes=[1]), live)
 
         is_wanted = op.GatherElements(pick(wanted, kind), op.Cast(row, to=INT64), axis=1)
         returned = op.And(active, op.Greater(is_wanted, np.int32(0)))
         here = op.And(returned, op.Equal(slots, found))
         found = op.Add(found, op.Cast(returned, to=INT32))
-        again = op.ReduceMax(op.Cast(op.And(active, op.Less(found, total)), to=INT32), keepdims=0)
+        again = op.ReduceMax(op.Cast(active, to=INT32), keepdims=0)
         results = (op.Where(here, new, old) for new, old in ((row, out_rows), (label, out_classes), (best, out_scores)))
         return [op.Greater(again, np.int32(0)), live, taken, found, *results, *decayed]
 

@@ -57,6 +57,10 @@ class Ops:
         """Keeps a GPU from fusing a product with the sum after it, which would round differently from a CPU."""
         return self.Max(product, float(np.finfo(np.float32).min))
 
+    def divided(self, value: ir.Value, count: int) -> ir.Value:
+        """TensorRT would multiply by the reciprocal of a divisor that it sees to be constant, which rounds twice."""
+        return self.Div(value, self.Max(self.Min(value, 0.0), float(count)))
+
     def size(self, value: ir.Value, axis: int) -> ir.Value:
         return self.Gather(self.Shape(value), axis)
 

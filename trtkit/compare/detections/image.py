@@ -100,7 +100,7 @@ class Judge:
 
     def _proposal_problems(self, raw: Raw, paired: Array) -> Iterator[Problem]:
         lone = np.flatnonzero(without(len(raw.boxes), paired))
-        if len(lone) and len(lone) > (allowed := most_unpaired(raw, self.margins)):
+        if len(lone) and len(lone) > (allowed := most_unpaired(raw, lone, self.margins)):
             yield (
                 RAW_BOXES,
                 f"{len(lone)} of {len(raw.boxes)} proposals have no counterpart with their box and scores "

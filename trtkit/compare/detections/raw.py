@@ -12,6 +12,8 @@ from trtkit.compare.detections.excuses import Side
 from trtkit.compare.detections.margins import DEFAULTS, Margins
 from trtkit.tensors import Array
 
+_NEAR_EDGE = 0.99  # the second stage moves a box a little
+
 
 @dataclass(frozen=True)
 class Raw:
@@ -28,12 +30,17 @@ def pair_proposals(reference: Raw, candidate: Raw, margins: Margins) -> tuple[Ar
     return pair(i[use <= 1], j[use <= 1], use[use <= 1])
 
 
-def most_unpaired(reference: Raw, margins: Margins) -> int:
-    """A flat image gives copies of one proposal at many places, of which the first stage may keep any."""
+def most_unpaired(reference: Raw, lone: Array, margins: Margins) -> int:
+    """A flat image gives copies of one proposal at many places, of which the first stage may keep any.
+
+    At the bottom and right edges, rounding decides whether a crop's last row lies inside the image or is zero.
+    """
+    at_edge = (reference.boxes[:, 2:] > _NEAR_EDGE).any(axis=-1)
+    jumped = min(np.count_nonzero(at_edge[lone]), np.count_nonzero(at_edge) // 3)
     boxes, exact = reference.boxes, DEFAULTS["FP32"]
     i, j = np.nonzero((exact.size_use(boxes[:, None], boxes) <= 1) & (exact.box_use(boxes[:, None], boxes) > 1))
     tied = (exact.score_use(reference.scores[i], reference.scores[j]) <= 1).all(axis=-1) & sizes(boxes[i]).all(axis=-1)
-    return int(np.ceil(margins.proposals * len(boxes))) + len(np.unique(i[tied]))
+    return int(np.ceil(margins.proposals * len(boxes))) + len(np.unique(i[tied])) + int(jumped)
 
 
 def trace(

@@ -13,7 +13,7 @@ class Trimming:
     """Names the extra scalars that a padded graph gives."""
 
     lengths: dict[str, dict[int, str]] = field(default_factory=dict)  # by output and axis
-    valid: str | None = None  # 0 if lengths that the source model needs to agree do not
+    valid: str | None = None  # 0 if the source model would fail on these lengths
 
     @property
     def scalars(self) -> set[str]:
@@ -24,8 +24,8 @@ class Trimming:
     def apply(self, values: Arrays) -> None:
         if self.valid is not None and not values[self.valid]:
             raise RunError(
-                "For this feed, tensors whose length depends on the data do not fit together, as after two different "
-                "masks. Run it on the source model to see where. If that takes it, convert with lower=False."
+                "For this feed, a tensor whose length depends on the data is too short for what reads it, or does not "
+                "fit another. Run it on the source model to see where. If that takes it, convert with lower=False."
             )
         for name, axes in self.lengths.items():
             values[name] = _trimmed(values[name], {axis: int(values[length]) for axis, length in axes.items()})

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.boxes import candidates, cases
-from tests.models import assert_one_engine, assert_same, engine_ops, model, noise, reasons, standby_alone
+from tests.models import assert_one_engine, assert_same, engine_ops, infer, model, noise, reasons, standby_alone
 from trtkit import CpuRunner, CreateTrtGraph, Cutoffs, LoadTrtGraph, OnnxRunner, SaveTrtGraph, ShapeRange
 
 
@@ -150,3 +150,10 @@ def test_it_can_be_left_out(options, reason):
     assert reason in reasons(graph)["chosen"]
     with CpuRunner(graph) as runner, OnnxRunner(head()) as reference:
         assert_same(reference.infer({"x": noise(1, 40, 8)}), runner.infer({"x": noise(1, 40, 8)}), 1e-5)
+
+
+def test_the_result_of_a_settled_branch_is_whole():
+    branches = "then_branch = a () => (int64[] p) { p = NonMaxSuppression(boxes, scores, limit, overlap) }, else_branch = b () => (int64[] q) { q = Identity(limit) }"
+    text = f"(float[1,50,4] boxes, float[1,1,50] scores) => (int64[] y) {{ y = If(yes) <{branches}> }}"
+    source, given = model(text, yes=True, limit=[9], overlap=np.float32([0.5])), feed(("scattered", 0), 1, 1, 50)
+    assert_same(infer(OnnxRunner(source), **given), infer(CpuRunner(CreateTrtGraph(source)), **given))

@@ -128,3 +128,13 @@ def test_an_excluded_op_leaves_and_the_rest_stays():
     graph = CreateTrtGraph(source, exclude="Tanh")()
     assert (backends(graph), list(reasons(graph))) == (["tensorrt", "onnxruntime", "tensorrt"], ["t"])
     assert_same(infer(OnnxRunner(source), x=noise(6, 3)), infer(CpuRunner(graph), x=noise(6, 3)), 1e-6)
+
+
+@pytest.mark.parametrize("rule", ["y = Gather(a, s1)", "y = Gather(a, m2)", "y, k = TopK<axis=0>(a, v2)"])
+def test_too_few_rows_are_an_error_as_in_the_source(graph_runner, rule):
+    source, x = picked(rule, 4), np.float32([[1, 2, 3], [-1, 0, 0], [4, 5, 6], [-1, 0, 0]])
+    with graph_runner(CreateTrtGraph(source)) as runner, OnnxRunner(source) as reference:
+        assert_same(reference.infer({"x": x}), runner.infer({"x": x}))
+        for each in (reference, runner):
+            with pytest.raises(RunError):
+                each.infer({"x": x - np.float32(2)})

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from trtkit.onnx.editing import OWN_DOMAIN
+from trtkit.onnx.editing import OWN_DOMAIN, OWN_VERSION
 
-DOMAIN, VERSION, OP_TYPE = OWN_DOMAIN, 1, "SelectBoxes"
+DOMAIN, VERSION, OP_TYPE = OWN_DOMAIN, OWN_VERSION, "SelectBoxes"
 _LAYOUT = "trtkit.layout"
 NONE = float("-inf")  # the score of a box that is no candidate
 

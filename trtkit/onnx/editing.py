@@ -14,7 +14,7 @@ from trtkit.errors import ConversionError, brief
 from trtkit.onnx.origins import origins, set_origins
 from trtkit.tensors import Array, Shape, public_name
 
-OWN_DOMAIN = "trtkit"
+OWN_DOMAIN, OWN_VERSION = "trtkit", 1
 _SERIAL = "trtkit.last_serial"
 
 
@@ -181,7 +181,8 @@ def editable_copy(proto: onnx.ModelProto) -> ir.Model:
         copy = onnx.ModelProto()
         copy.CopyFrom(proto)
         model = ir.from_proto(copy)
-        inline = common.InlinePass(criteria=lambda function: function.domain != OWN_DOMAIN)
+        known = model.opset_imports.get(OWN_DOMAIN) == OWN_VERSION  # a later trtkit's are taken as any others
+        inline = common.InlinePass(criteria=lambda function: not (known and function.domain == OWN_DOMAIN))
         for step in (inline, common.RemoveInitializersFromInputsPass(), common.TopologicalSortPass()):
             step(model)
     except Exception as error:  # onnx-ir wraps whatever it meets in a malformed model

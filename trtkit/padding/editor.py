@@ -133,6 +133,11 @@ class Editor:
     def check(self, key: Hashable, holds: ir.Value) -> None:
         self.shared.checks.setdefault(key, holds)
 
+    def check_at_most(self, needed: Size, length: Size) -> None:
+        """For an op that fails on too few rows, and would otherwise read the padding."""
+        if not needed.at_most(length):
+            self.check(("has", needed, length), self.op.LessOrEqual(needed.value(self.op), length.value(self.op)))
+
     def _stretched(self, value: ir.Value, axis: int, size: Size, length: Size) -> ir.Value:
         """The model is valid only if the size is that length, or 1."""
         op, real = self.op, size.value(self.op)

@@ -119,6 +119,7 @@ def top_k(edit: Editor, node: ir.Node) -> list[ir.Value]:
     value, shape = operands(node)[0], SHAPES["TopK"](edit.values, node)
     axis = node.attributes.get_int("axis", -1) % len(shape)
     count, worst = capacity(shape[axis]), extreme(value, high=not node.attributes.get_int("largest", 1))
+    edit.check_at_most(edit.values.sizes(node.inputs[1])[0], edit.values.shape(value)[axis])
     filled = edit.filled(value, worst, [axis])
     if not count.at_most(edit.values.stored_shape(filled)[axis]):
         filled = edit.lengthened(filled, axis, count, worst)

@@ -96,7 +96,7 @@ def _select(edit: Editor, given: Operands, total: Size) -> Selection:
 def _rows_read(edit: Editor, value: ir.Value) -> int | None:
     """How many leading rows of a result are ever read, as where a detector keeps its best hundred."""
     most = 0
-    if value.is_graph_output():
+    if value.is_graph_output() or not value.uses():  # the result of a body that is being inlined has none yet
         return None
     for user in value.consumers():
         axis, read = user.attributes.get_int("axis", 0), None

@@ -16,6 +16,7 @@ from trtkit.onnx.editing import fresh_name, is_op, name_of, nested_nodes, reads,
 from trtkit.onnx.exclusion import is_excluded, keep_out
 from trtkit.onnx.inline import inline_if_settled
 from trtkit.onnx.ops import Ops, OpsBefore
+from trtkit.onnx.origins import chief_origin, set_origins
 from trtkit.onnx.propagate import Propagation
 from trtkit.padding import branches, indexing, layout, rowwise, suppression
 from trtkit.padding.arithmetic import count_of_trues, follow, measured
@@ -137,7 +138,7 @@ class PaddingWalk(Propagation):
         padded = any(value in values.lengths for value in reads(node))
         if padded and is_op(node, "Shape", "Size"):
             return [self._holding(edit, measured(values, node), ir.DataType.INT64)]
-        if node.domain or node.op_type not in _RULES:
+        if node.domain or node.op_type not in _RULES or any(v.dtype in (None, ir.DataType.STRING) for v in reads(node)):
             return None
         if node.op_type in _SOURCES:
             applies = not is_excluded(node) and any(value.const_value is None for value in reads(node))
@@ -228,7 +229,7 @@ class PaddingWalk(Propagation):
     def _add_length_outputs(self) -> Trimming:
         graph = self.model.graph
         graph.append(end := ir.node("Identity", [graph.outputs[0]], name=fresh_name(graph, "lengths")))
-        end.metadata_props.update(producer.metadata_props if (producer := graph.outputs[0].producer()) else {})
+        set_origins(end, [chief_origin(graph.outputs[0].producer() or end)])
         op = self._editor(end).op
 
         @functools.cache

@@ -35,7 +35,7 @@ def most_unpaired(reference: Raw, lone: Array, margins: Margins) -> int:
 
     At the bottom and right edges, rounding decides whether a crop's last row lies inside the image or is zero.
     """
-    at_edge = (reference.boxes[:, 2:] > _NEAR_EDGE).any(axis=-1)
+    at_edge = reference.boxes[:, 2:].max(axis=-1) > _NEAR_EDGE
     jumped = min(np.count_nonzero(at_edge[lone]), np.count_nonzero(at_edge) // 3)
     boxes, exact = reference.boxes, DEFAULTS["FP32"]
     i, j = np.nonzero((exact.size_use(boxes[:, None], boxes) <= 1) & (exact.box_use(boxes[:, None], boxes) > 1))

@@ -21,6 +21,7 @@ from trtkit.trt.cuda import first_gpu
 
 WHOLE = ("one engine", "one engine, any size")
 LEAST_GAIN, CALLS = 3, 20
+SLOW_MILLISECONDS = 40  # a form that takes longer is timed only three times
 # Rounding changes a few proposals, and only the raw outputs can tell that from a lost detection.
 CHANGED_PROPOSALS = 4
 
@@ -52,6 +53,7 @@ def measure(folder: Path, name: str) -> bool:
         WHOLE[0]: {"input_shapes": fixed},
         WHOLE[1]: {},
         "NMS on the CPU": {"input_shapes": fixed, "exclude": "NonMaxSuppressionV5"},
+        "NMS and its loop on the CPU": {"input_shapes": fixed, "exclude": "*BatchMultiClassNonMaxSuppression/*"},
         "no rewrites": {"input_shapes": fixed, "lower": False},
     }
     graphs = {form: CreateTrtGraph(model, precision="FP16", **options)() for form, options in forms.items()}
@@ -62,8 +64,10 @@ def measure(folder: Path, name: str) -> bool:
         if target.two_stage:
             with_raw = TrtRunner(CreateTrtGraph(full, precision="FP16", input_shapes=fixed), name="with raw outputs")
             right &= agrees(recorded, with_raw, name, Comparator())
-        times = milliseconds({form: runners[form].infer for form in list(forms)[:-1]}, feeds(name), CALLS)
-        times |= milliseconds({"no rewrites": runners["no rewrites"].infer}, feeds(name), 1)
+        contenders = {form: runner.infer for form, runner in runners.items()}
+        times = milliseconds(contenders, feeds(name), calls=1, rounds=3)
+        quick = {form: infer for form, infer in contenders.items() if times[form].min() < SLOW_MILLISECONDS}
+        times |= milliseconds(quick, feeds(name), CALLS)
 
     medians = {form: float(np.median(values)) for form, values in times.items()}
     in_pieces = min(median for form, median in medians.items() if form not in WHOLE)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-ROUNDS = 10
 
-
-def milliseconds(contenders: dict[str, Callable[[Any], object]], feeds: list[Any], calls: int) -> dict[str, np.ndarray]:
+def milliseconds(
+    contenders: dict[str, Callable[[Any], object]], feeds: list[Any], calls: int, rounds: int = 10
+) -> dict[str, np.ndarray]:
     """The contenders take turns, so that a drift in the clocks touches all alike. The first round warms up."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(ROUNDS + 1):
+    for _ in range(rounds + 1):
         for name, infer in contenders.items():
             for call in range(calls):
                 feed = feeds[call % len(feeds)]

@@ -99,7 +99,7 @@ def test_exclude_reaches_into_its_loops(ssd, term, op):
     graph, exported = ssd
     converted = CreateTrtGraph(exported, exclude=term, input_shapes={"image_tensor": (1, 300, 400, 3)})()
     assert {entry.op for entry in converted.report.fallbacks if "excluded" in entry.reason} == {op}
-    assert converted.report.flop_share > 0.99
+    assert backends(converted) == ["tensorrt", "onnxruntime", "tensorrt"]
     assert_agrees(graph, CpuRunner(converted), [models()["scene"](0, 300, 400)])
 
 

@@ -65,7 +65,7 @@ class _Chain:
 
     def merge(self) -> None:
         editor, lists = self._editor, self._lists
-        with editor.adding(lists.ops[0]):
+        with editor.adding(self._ends[0].op, after=lists.ops[0].inputs[0]):
             boxes = lists.box_table()
             flat = tf.reshape(boxes, [-1, 4])
 

@@ -28,8 +28,8 @@ class GraphEditor:
         self._new: list[Any] = []
 
     @contextlib.contextmanager
-    def adding(self, serves: Any) -> Iterator[None]:
-        """Ops made here stand for the op `serves`. A control edge puts their constants inside its TF1 loop."""
+    def adding(self, serves: Any, after: Any) -> Iterator[None]:
+        """Ops made here stand for the op `serves`. Their constants follow the tensor `after` into its TF1 loop."""
         first = self.graph.num_operations()
         with self.graph.as_default(), tf.compat.v1.name_scope(f"{serves.name}/merged"):
             yield
@@ -37,7 +37,7 @@ class GraphEditor:
             self.stands_for[made.name] = [self._repeats.get(made.name, serves.name)]
             self._new.append(node := made.node_def)
             if not node.input:
-                node.input.append(f"^{serves.inputs[0].op.name}")
+                node.input.append(f"^{after.op.name}")
 
     def repeat(self, op: Any, inputs: Sequence[Any]) -> Sequence[Any]:
         """The same op on other inputs."""

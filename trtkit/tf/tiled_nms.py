@@ -49,7 +49,7 @@ def _replace(editor: GraphEditor, loop: Any) -> None:
     """The loop takes sorted boxes and zeroes those that lose. Of the rest, only the first `total` are read."""
     boxes, threshold, total = loop.inputs[_BOXES], constant(loop.inputs[_THRESHOLD]), _limit(loop.outputs[_COUNT])
     require(threshold is not None and threshold > 0)
-    with editor.adding(loop):
+    with editor.adding(loop, after=boxes):
         places = tf.range(tf.shape(boxes, tf.int64)[1])
         scores = tf.where(tf.reduce_any(tf.not_equal(boxes, 0.0), 2), -tf.cast(places, tf.float32), NONE)
         # Here a flipped box overlaps nothing, and one with no positive coordinate is never returned.

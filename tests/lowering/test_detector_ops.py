@@ -100,3 +100,15 @@ def test_a_resize_that_keeps_the_aspect_is_one_engine_for_any_size(graph_runner)
         for size in [(16, 16), (20, 700), (700, 20), (48, 49), (112, 119), (720, 723)]:
             x = noise(1, 1, *size)
             assert_same(infer(OnnxRunner(source), x=x), runner.infer({"x": x}), 1e-3)
+
+
+def test_pooling_after_roi_align_is_the_same(graph_runner):
+    source = model(
+        """(float[1,3,9,11] x, float[40,4] boxes) => (float[] y, float[] mean) {
+            crops = RoiAlign<output_height=4, output_width=6, sampling_ratio=1>(x, boxes, image)
+            y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(crops) mean = GlobalAveragePool(y)
+        }""",
+        image=np.zeros(40, np.int64),
+    )
+    feed = {"x": noise(1, 3, 9, 11), "boxes": np.abs(noise(40, 4)).cumsum(1) * 2}
+    assert_same(infer(OnnxRunner(source), **feed), infer(graph_runner(CreateTrtGraph(source)), **feed), 2e-3)

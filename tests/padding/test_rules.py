@@ -64,6 +64,7 @@ RULES = {
     "tile": "y = Tile(a, twice)",
     "fill": "y = Expand(f7, shape)",
     "range": "r = Range(s1, n, s2) y = Cast<to=1>(r)",
+    "range of padded rows": "c = Min(n, s2) r = Range(s0, c, s1) y = Gather(a, r)",
     "count of a mask": "c = Cast<to=7>(other) k = ReduceSum<keepdims=0>(c) r = Range(s0, k, s1) y = Gather(x, r)",
     "sort": "y, k = TopK<axis=0>(a, nv)",
     "best few": "c = Min(nv, v3) v, k = TopK<axis=0, largest=0>(a, c) y = GatherElements(a, k)",

@@ -3,8 +3,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.models import noise
+from tests.models import assert_same, infer, noise
 from tests.tf.helpers import beside_tensorflow, tf, traced
+from trtkit import Comparator, CpuRunner, CreateTrtGraph, LoadFrozenGraph, OnnxFromTf, OnnxRunner, ShapeRange, TfRunner
+
+
+def pad_or_clip(rows, size):
+    count = tf.shape(rows)[0]
+    return tf.cond(count < size, lambda: tf.pad(rows, [[0, size - count], [0, 0]]), lambda: rows[:size])
+
 
 CASES = {
     "where": lambda x: tf.where(x > 0),
@@ -25,6 +32,7 @@ CASES = {
         fn_output_signature=(tf.float32, tf.int64),
     ),
     "any and all": lambda x: x[tf.reduce_any(x > 0, 1) & ~tf.reduce_all(x > 0, 1)],
+    "pad or clip": lambda x: pad_or_clip(x[x[:, 0] > 0], 3),
     "cond": lambda x: tf.cond(tf.reduce_sum(x) > 0, lambda: x + 1, lambda: tf.abs(x)),
 }
 
@@ -80,3 +88,43 @@ def test_a_uint8_image_is_cropped_in_float():
     )
     with beside_tensorflow(source, 1e-3) as check:
         check(x=np.random.default_rng(0).integers(0, 256, (1, 8, 8, 3), np.uint8))
+
+
+def test_a_large_top_k_of_open_length():
+    source = traced(lambda x: tuple(tf.math.top_k(x, tf.minimum(6000, tf.shape(x)[0]))), x=(None,))
+    with beside_tensorflow(source, input_shapes={"x": ShapeRange((1,), (500,), (9000,))}) as check:
+        for size in (1, 4000, 9000):
+            check(x=noise(size))
+
+
+def test_scatter_nd_sums():
+    source = traced(lambda x: tf.scatter_nd(tf.cast(x > 0, tf.int32)[:, None], x, [3]), x=(9,))
+    Comparator().run([TfRunner(source), OnnxRunner(OnnxFromTf(source))]).raise_if_failed()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda b: tf.map_fn(lambda row: row * 2, b),
+        lambda b: tf.image.non_max_suppression_padded(b, b[..., 0], 5, 0.5, 0.0, True)[0],
+    ],
+    ids=["map", "padded nms"],
+)
+def test_a_tf1_graph_with_tf2_loops(function):
+    with tf.Graph().as_default() as graph:
+        tf.identity(function(tf.compat.v1.placeholder(tf.float32, (2, 20, 4), "b")), "y")
+    with beside_tensorflow(LoadFrozenGraph(graph.as_graph_def(), outputs="y")) as check:
+        check(b=np.abs(noise(2, 20, 4)).cumsum(2))
+
+
+def test_fp16_leaves_pixel_boxes_alone_around_nms():
+    def detect(x, anchors, scores):
+        boxes = anchors + x @ noise(8, 4)
+        kept = tf.gather(boxes, tf.image.non_max_suppression(boxes, scores, 20))
+        return kept * 1.7, kept[:, 2] * kept[:, 3], tf.gather(scores, [0]) / 3
+
+    source = traced(detect, x=(50, 8), anchors=(50, 4), scores=(50,))
+    feed = {"x": np.zeros((50, 8), np.float32), "anchors": np.abs(noise(50, 4)).cumsum(1) * 900, "scores": noise(50)}
+    assert_same(
+        infer(TfRunner(source), **feed), infer(CpuRunner(CreateTrtGraph(source, precision="FP16")), **feed), 1e-6
+    )

@@ -90,3 +90,11 @@ def test_combined(kinds, per_class, total, options):
             check(boxes=boxes, scores=(ranks / ranks.size * (0.2 if case[0] == "quiet" else 1)).astype(np.float32))
 
         run()
+
+
+def test_float16_boxes():
+    boxes, scores = candidates("lattice", 0, 50)
+    with beside_tensorflow(
+        traced(FORMS["plain"], b=tf.TensorSpec((50, 4), tf.float16), s=tf.TensorSpec((50,), tf.float16))
+    ) as check:
+        check(b=boxes[:, 0].astype(np.float16), s=scores[:, 0].astype(np.float16))

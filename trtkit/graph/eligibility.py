@@ -29,7 +29,10 @@ def _branching(node: ir.Node) -> str | None:
 
 def _reason(node: ir.Node) -> str | None:
     if is_op(node, "NonMaxSuppression") or (is_selection(node) and layout_of(node) is None):
-        return "TensorRT's NonMaxSuppression is not exact: it looks only at the 5,000 best boxes"
+        return (
+            "TensorRT's NonMaxSuppression looks only at the 5,000 best boxes, "
+            "and the exact rewrite needs lower=True and a constant limit on the number of results"
+        )
     if is_op(node, "NonZero"):
         return "the size of its result depends on the data"
     if is_op(node, "LSTM", "GRU") and node.attributes.get_int("hidden_size", 0) < _FEWEST_RECURRENT_UNITS:

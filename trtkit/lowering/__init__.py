@@ -10,8 +10,10 @@ from trtkit.lowering.batched_nms import batch_selections
 from trtkit.lowering.compress import gather_compressed
 from trtkit.lowering.conv_affine import fold_affine_into_conv
 from trtkit.lowering.crop_and_resize import sample_crops
+from trtkit.lowering.global_mean import window_global_mean
 from trtkit.lowering.large_top_k import top_k_in_rounds
 from trtkit.lowering.nearest_resize import restate_nearest_resize
+from trtkit.lowering.pooled_crops import pool_crops_in_place
 from trtkit.lowering.roi_align import sample_roi_align
 from trtkit.lowering.scalar_where import weigh_scalar_where
 from trtkit.lowering.slice_axes import state_slice_axes
@@ -48,7 +50,7 @@ def lower(model: ir.Model, inputs: Mapping[str, ShapeRange]) -> Trimming:
         may_be_empty = any(0 in planned.min for planned in inputs.values())
         walk = PaddingWalk(model, [sample_roi_align, gather_compressed], may_be_empty=may_be_empty)
         fold_constants(walk, shapes)
-        for rewrite in (top_k_in_rounds, weigh_scalar_where):
+        for rewrite in (top_k_in_rounds, weigh_scalar_where, window_global_mean, pool_crops_in_place):
             _replace_all(model, rewrite, Propagation(model).annotate)
         batch_selections(model)
         trimming = walk.trimming

@@ -38,4 +38,4 @@ def sample_roi_align(op: Ops, node: ir.Node) -> list[ir.Value] | None:
     height, width = attributes.get_int("output_height", 1), attributes.get_int("output_width", 1)
     ys, xs = positions(1, 2, height), positions(0, 3, width)
     samples = sample(op, images, image_of_box, ys, xs, (height * ratio, width * ratio), "linear")
-    return [op.AveragePool(samples, kernel_shape=[ratio, ratio], strides=[ratio, ratio])]
+    return [op.AveragePool(samples, kernel_shape=[ratio, ratio], strides=[ratio, ratio]) if ratio > 1 else samples]

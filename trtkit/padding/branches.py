@@ -21,7 +21,7 @@ _MOST_NODES = 200
 _HARMLESS = (
     *ELEMENTWISE,
     *REDUCTIONS,
-    *("Shape", "Size", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Concat", "Split", "Expand"),
+    *("Shape", "Size", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Concat", "Split", "Expand", "Pad"),
     *("Constant", "ConstantOfShape", "NonMaxSuppression"),
 )
 
@@ -61,7 +61,7 @@ def merge_twins(edit: Editor, node: ir.Node, ops_for: Callable[[ir.Node], Ops]) 
         if first is not None or second is not None:
             raise UnprovenError
         a, b = outer(a), outer(b)
-        if a is b or _are_equal_constants(a, b):
+        if a is b or (_are_equal_constants(a, b) and edit.values.shape(a) == edit.values.shape(b)):
             return a
         if not may_differ or a.dtype in (None, ir.DataType.BOOL) or edit.values.shape(a) != edit.values.shape(b):
             raise UnprovenError

@@ -24,7 +24,8 @@ def gather(edit: Editor, node: ir.Node) -> list[ir.Value]:
         result = picks
     else:
         raise UnprovenError
-    if shape[axis].by_data and (known := constant_of(indices)) is not None and known.size:
+    known = None if edit.values.padding(indices) else constant_of(indices)
+    if shape[axis].by_data and known is not None and known.size:
         edit.check_at_most(Size(int(max(known.max() + 1, -known.min()))), shape[axis])
     inputs = [edit.never_empty(table, axis), _valid(edit, indices, [shape[axis]], 0)]
     return again(edit, node, inputs, dict(enumerate(result)))

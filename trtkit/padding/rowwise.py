@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
-from trtkit.onnx.editing import axes_of
+from trtkit.onnx.editing import axes_of, is_op
 from trtkit.padding.editor import Editor, extreme, operands
 from trtkit.padding.shapes import SHAPES
+from trtkit.padding.sizes import Size
 from trtkit.padding.values import Lengths, UnprovenError, capacity
 
+MOST_AT_ONCE = 3840  # that TensorRT's TopK gives
 ELEMENTWISE = (
     *("Identity", "Cast", "Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "IsNaN", "IsInf"),
@@ -119,13 +123,13 @@ def top_k(edit: Editor, node: ir.Node) -> list[ir.Value]:
     value, shape = operands(node)[0], SHAPES["TopK"](edit.values, node)
     axis = node.attributes.get_int("axis", -1) % len(shape)
     count, worst = capacity(shape[axis]), extreme(value, high=not node.attributes.get_int("largest", 1))
+    count = Size(int(count.high)) if math.isfinite(count.high) else count  # a large one must be constant
     edit.check_at_most(edit.values.sizes(node.inputs[1])[0], edit.values.shape(value)[axis])
     filled = edit.filled(value, worst, [axis])
     if not count.at_most(edit.values.stored_shape(filled)[axis]):
         filled = edit.lengthened(filled, axis, count, worst)
-    return [
-        edit.values.declare(result, shape) for result in edit.op.again(node, filled, edit.vector([count]), sorted=1)
-    ]
+    results = edit.op.again(node, filled, edit.vector([count]), sorted=1)
+    return [edit.values.declare(edit.window(result, axis, shape[axis]), shape) for result in results]
 
 
 def _only_first(edit: Editor, node: ir.Node, axes: Sequence[int]) -> Lengths:
@@ -134,3 +138,11 @@ def _only_first(edit: Editor, node: ir.Node, axes: Sequence[int]) -> Lengths:
     if not lengths.keys() <= set(axes) or any(map(edit.values.padding, node.inputs[1:])):
         raise UnprovenError
     return lengths
+
+
+def is_large_open_top_k(edit: Editor, node: ir.Node) -> bool:
+    """Whether its count follows from shapes, has a bound, and may be more than TensorRT gives at once."""
+    with contextlib.suppress(UnprovenError):
+        count = edit.values.sizes(node.inputs[1])[0] if is_op(node, "TopK") else Size()
+        return count.fixed is None and MOST_AT_ONCE < count.high < math.inf
+    return False

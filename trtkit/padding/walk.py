@@ -141,9 +141,9 @@ class PaddingWalk(Propagation):
         if node.domain or node.op_type not in _RULES or any(v.dtype in (None, ir.DataType.STRING) for v in reads(node)):
             return None
         if node.op_type in _SOURCES:
-            applies = not is_excluded(node) and any(value.const_value is None for value in reads(node))
+            applies = not is_excluded(node) and (padded or any(value.const_value is None for value in reads(node)))
         else:
-            applies = padded or self._is_sized_by_data(node)
+            applies = padded or self._is_sized_by_data(node) or rowwise.is_large_open_top_k(edit, node)
         results = self._attempt(lambda: _RULES[node.op_type](edit, node)) if applies else None
         if results is None or any(math.prod(static_shape(value) or ()) > _MOST_PADDED_ELEMENTS for value in results):
             return None

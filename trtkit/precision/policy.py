@@ -104,10 +104,12 @@ def _around_nms(graph: ir.Graph) -> dict[str, str]:
     """The nodes that compute what an NMS takes, and all that is made of that up to the next matrix product."""
     suppressions = [node for node in graph if is_selection(node) or is_op(node, "NonMaxSuppression")]
     found = {*suppressions, *_since_last_product([value for node in suppressions for value in node.inputs])}
+    precise = {value for node in found for value in _carried(node) if not value.is_initializer()}
     for node in graph if found else ():
-        sources = (value.producer() for value in _amounts(node) if value.dtype == ir.DataType.FLOAT)
-        if not is_op(node, *MATRIX_OPS) and not found.isdisjoint(sources):
+        floats = (value for value in _amounts(node) if value.dtype == ir.DataType.FLOAT)
+        if node in found or (not is_op(node, *MATRIX_OPS) and not precise.isdisjoint(floats)):
             found.add(node)
+            precise.update(node.outputs)
     return {name_of(node): _DETECTION for node in graph if node in found}
 
 
@@ -117,10 +119,18 @@ def _since_last_product(values: list[ir.Value | None]) -> set[ir.Node]:
     while pending:
         value = pending.pop()
         source = None if value is None or value.dtype != ir.DataType.FLOAT else value.producer()
-        if source is not None and source not in found and not is_op(source, *MATRIX_OPS):
+        if source is not None and source not in found and (carried := _carried(source)):
             found.add(source)
-            pending += source.inputs
+            pending += carried
     return found
+
+
+def _carried(node: ir.Node) -> list[ir.Value]:
+    """The operands whose precision reaches the result. Of a product's, only an addend such as anchors."""
+    if not is_op(node, *MATRIX_OPS):
+        return reads(node)
+    addends = [value for value in node.inputs[2:] if value is not None] if is_op(node, "Gemm") else []
+    return [value for value in addends if not value.is_initializer() or list(value.shape or ())[:-1] not in ([], [1])]
 
 
 def _amounts(node: ir.Node) -> list[ir.Value]:

@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtkit.onnx.editing import OWN_DOMAIN
+from trtkit.onnx.editing import OWN_DOMAIN, is_op
+from trtkit.onnx.origins import chief_origin
 from trtkit.optional import require
 from trtkit.tensors import Array
 from trtkit.tf.editing import SELECT_BOXES
@@ -109,18 +110,30 @@ def _crop_and_resize(graph: Any, node: Any) -> None:
         graph.insert_new_node_on_input(node, "Cast", node.input[0], to=onnx.TensorProto.FLOAT)
 
 
+def _nms(graph: Any, node: Any) -> None:
+    """ONNX's takes only float32."""
+    for index, tensor in enumerate(list(node.input)):
+        if graph.get_dtype(tensor) == onnx.TensorProto.FLOAT16:
+            graph.insert_new_node_on_input(node, "Cast", tensor, input_index=index, to=onnx.TensorProto.FLOAT)
+
+
 def _own_nms(graph: Any, node: Any) -> None:
     """`express_nms` finishes these."""
     if node.type == "PyFunc" and node.get_attr_str("token") != SELECT_BOXES:
         return
-    if node.type == "NonMaxSuppressionV5" and node.inputs[5].is_const() and not node.inputs[5].get_tensor_value():
+    hard = node.type == "NonMaxSuppressionV5" and node.inputs[5].is_const() and not node.inputs[5].get_tensor_value()
+    if hard and _dtype(graph, node) == np.float32:
         return
     node.domain, node.skip_conversion = OWN_DOMAIN, True
 
 
-def round_crops_up(model: ir.Model) -> None:
-    """A nearest crop takes the later of two pixels that are equally near."""
+def correct_attributes(model: ir.Model) -> None:
+    """After the translation, on nodes that know their origins."""
     for node in model.graph.all_nodes():
+        # tf.scatter_nd sums the updates of one place.
+        if is_op(node, "ScatterND") and chief_origin(node).op == "ScatterNd":
+            node.attributes.add(ir.AttrString("reduction", "add"))
+        # A nearest crop takes the later of two pixels that are equally near.
         if node.attributes.get_string("coordinate_transformation_mode") == "tf_crop_and_resize":
             node.attributes.add(ir.AttrString("nearest_mode", "round_prefer_ceil"))
 
@@ -147,6 +160,7 @@ _CORRECTIONS: dict[str, Callable[[Any, Any], None]] = {
     "FloorDiv": _floor_div,
     "OneHot": _one_hot,
     "Erfc": _erfc,
+    **dict.fromkeys(("NonMaxSuppressionV2", "NonMaxSuppressionV3", "NonMaxSuppressionV4"), _nms),
     "CropAndResize": _crop_and_resize,
     **dict.fromkeys(("Select", "SelectV2"), _select),
     **dict.fromkeys(("PyFunc", "NonMaxSuppressionV5", "CombinedNonMaxSuppression"), _own_nms),

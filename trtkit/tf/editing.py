@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from trtkit.nms.operands import Operands
+from trtkit.onnx.origins import Origin
 from trtkit.tf.array_shapes import import_with_array_shapes
 from trtkit.tf.graph import tensor_name
 from trtkit.tf.prune import ancestors
@@ -61,6 +62,10 @@ class GraphEditor:
         del self._graph_def.node[len(needed) :]
         for names in self.stands_for.values():
             names[1:] = [name for name in names[1:] if name not in needed]
+
+    def origins(self) -> dict[str, list[Origin]]:
+        find = self.graph.get_operation_by_name
+        return {new: [Origin(name, find(name).type) for name in names] for new, names in self.stands_for.items()}
 
 
 def select_boxes(given: Operands) -> Sequence[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -13,17 +13,18 @@ import onnx_ir as ir
 
 from trtkit.errors import ConversionError, brief, listing
 from trtkit.onnx.editing import OWN_DOMAIN, name_ends
+from trtkit.onnx.origins import Origin
 from trtkit.tensors import check_input_names
 from trtkit.tf.class_lists import NMS_OPS
 from trtkit.tf.class_nms import merge_class_nms
-from trtkit.tf.corrections import correct_ops, round_crops_up, tf2onnx
+from trtkit.tf.corrections import correct_attributes, correct_ops, tf2onnx
 from trtkit.tf.editing import GraphEditor
 from trtkit.tf.graph import TfGraph, producer, tensor_name
 from trtkit.tf.nms_export import express_nms
 from trtkit.tf.optimizers import optimize, optimize_with_copies
 from trtkit.tf.provenance import record_origins
 from trtkit.tf.runtime import import_graph, session, tf
-from trtkit.tf.tiled_nms import is_tiled_nms, replace_tiled_nms
+from trtkit.tf.tiled_nms import is_tiled_nms, mark_tiled_nms, replace_tiled_nms
 from trtkit.tf.weights import restore_kernels, without_kernels
 
 _OPSET = 17
@@ -39,9 +40,8 @@ def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None, *, merge_nms
     _set_ranks(graph_def, graph, ranks or {})
     inputs = list(graph.input_tensors.values())
     outputs = [_add_output(graph_def, graph, name, index) for index, name in enumerate(graph.outputs)]
-    stands_for = _merge_nms(graph_def, inputs + outputs) if merge_nms else {}
     try:
-        graph_def = _simplify(graph_def, inputs + outputs)
+        graph_def, stands_for = _prepare(graph_def, inputs + outputs, merge_nms=merge_nms)
         fed = inputs + [tensor_name(node.name) for node in graph_def.node if node.name in kernels]
         with _tf2onnx_contained():
             model = ir.from_proto(_run_tf2onnx(graph_def, fed, outputs))
@@ -62,7 +62,7 @@ def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None, *, merge_nms
             value.shape = None if spec.shape is None else ir.Shape(spec.shape)
     record_origins(model, graph, graph_def, stands_for)
     express_nms(model)
-    round_crops_up(model)
+    correct_attributes(model)
     name_ends(model, list(graph.inputs), list(graph.outputs))
     return ir.to_proto(model)
 
@@ -88,15 +88,23 @@ def _add_output(graph_def: Any, graph: TfGraph, name: str, index: int) -> str:
     return f"{node.name}:0"
 
 
-def _merge_nms(graph_def: Any, keep: list[str]) -> dict[str, list[str]]:
-    """Before tf2onnx, which would spend most of its time on the thousands of nodes that this removes."""
-    if not any(node.op in NMS_OPS or is_tiled_nms(node) for node in graph_def.node):
-        return {}
-    editor = GraphEditor(graph_def)
-    merge_class_nms(editor)
-    replace_tiled_nms(editor)
-    editor.finish(keep)
-    return editor.stands_for
+def _prepare(graph_def: Any, keep: list[str], *, merge_nms: bool) -> tuple[Any, dict[str, list[Origin]]]:
+    """The graph for tf2onnx, and the user's nodes that each added one stands for."""
+    stands_for: dict[str, list[Origin]] = {}
+
+    def edit(target: Any, rewrite: Callable[[GraphEditor], None]) -> None:
+        rewrite(editor := GraphEditor(target))
+        editor.finish(keep)
+        stands_for.update(editor.origins())
+
+    if merge_nms and any(node.op in NMS_OPS for node in graph_def.node):
+        edit(graph_def, merge_class_nms)  # first, since it removes thousands of nodes
+    simplified = _simplify(graph_def, keep)
+    mark_tiled_nms(graph_def.library.function, simplified)
+    if merge_nms and any(map(is_tiled_nms, simplified.node)):
+        edit(simplified, replace_tiled_nms)
+        simplified = _simplify(simplified, keep)
+    return simplified, stands_for
 
 
 def _simplify(graph_def: Any, keep: list[str]) -> Any:
@@ -120,9 +128,12 @@ def _simplify(graph_def: Any, keep: list[str]) -> Any:
 
 
 def _allow_inlining(holders: Iterable[Any]) -> None:
-    """Grappler leaves alone a function that is marked for XLA, as Keras marks grouped convolutions."""
+    """Grappler leaves alone a function that is marked for XLA, as Keras marks grouped convolutions.
+
+    It would also turn marked loops into TF1's, in which tf2onnx cannot follow TF2's lists.
+    """
     for holder in holders:
-        for mark in ("_XlaMustCompile", "_XlaCompile", "_noinline"):
+        for mark in ("_XlaMustCompile", "_XlaCompile", "_noinline", "_lower_using_switch_merge"):
             holder.attr.pop(mark, None)
 
 
@@ -165,7 +176,9 @@ def _translate(graph_def: Any, inputs: list[str], outputs: list[str], weights: M
         )
     converted.delete_unused_nodes(converted.outputs)  # it leaves behind some nodes that it has replaced
     if left := [f"{node.name} ({node.type})" for node in _unconverted(converted)]:
-        raise ConversionError(f"ONNX has no counterpart for {listing(left)}. {_ADVICE}")
+        lowered = any(node.op == "Enter" for node in graph_def.node) and "(TensorList" in "".join(left)
+        advice = "Load the SavedModel instead, or freeze it with lower_control_flow=False." if lowered else _ADVICE
+        raise ConversionError(f"ONNX has no counterpart for {listing(left)}. {advice}")
     return converted
 
 

@@ -96,7 +96,7 @@ def freeze(concrete: Any, input_names: Sequence[str], output_names: Sequence[str
             f"TensorFlow cannot freeze the model: {brief(error)} "
             "Export it for inference, with no lookup tables and no updates to variables."
         ) from error
-    mark_tiled_nms(concrete.graph, graph_def)
+    mark_tiled_nms((function.definition for function in concrete.graph._functions.values()), graph_def)
     arguments = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
     if len(input_names) != len(arguments):
         raise ConversionError("The model must take dense tensors. Build sparse and ragged ones inside it.")

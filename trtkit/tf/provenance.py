@@ -19,7 +19,7 @@ _FUSED_INTO_PRODUCTS = {"BiasAdd", "Add", "AddV2", "Mul"}
 _HELPER_SUFFIX = re.compile(r"(_[A-Za-z]+)?__\d+$")
 
 
-def record_origins(model: ir.Model, graph: TfGraph, simplified: Any, stands_for: Mapping[str, list[str]]) -> None:
+def record_origins(model: ir.Model, graph: TfGraph, simplified: Any, stands_for: Mapping[str, list[Origin]]) -> None:
     """An ONNX node that kept a TensorFlow name stands for that node and for those fused into it.
 
     Any other stands for the node that it is named after, or else shares the next node's, taking its own op from them.
@@ -29,8 +29,9 @@ def record_origins(model: ir.Model, graph: TfGraph, simplified: Any, stands_for:
     tf_nodes = {node.name: node for node in (*in_functions, *simplified.node, *graph.graph_def.node)}
     kept_names = {node: [name_of(node), *map(producer, map(name_of, node.outputs))] for node in model.graph.all_nodes()}
     claimed = {name for names in kept_names.values() for name in names}
-    merged_away = {name for names in stands_for.values() for name in names}
-    live = _computed_from_inputs(tf_nodes, graph) - merged_away
+    merged_away = dict(origin for found in stands_for.values() for origin in found)
+    ops = merged_away | {name: node.op for name, node in tf_nodes.items()}
+    live = _computed_from_inputs(tf_nodes, graph) - merged_away.keys()
 
     def counterpart(node: ir.Node, names: list[str], start: int = 0) -> int | None:
         """Where in `names` the op lies that `node` is a translation of."""
@@ -60,10 +61,10 @@ def record_origins(model: ir.Model, graph: TfGraph, simplified: Any, stands_for:
             members[node], owners[node] = members[predecessors[0]], owners[predecessors[0]]
         region = members[node]
         chief = counterpart(owners[node], region) or 0
-        found = [name for new in region[chief:] + region[:chief] for name in stands_for.get(new, [new])]
+        found = [name for new in region[chief:] + region[:chief] for name, _ in stands_for.get(new, [Origin(new, "")])]
         layers = [Origin(*layer) for name in found for layer in graph.layers.get(name, ())]
         if found:
-            set_origins(node, [*(Origin(name, tf_nodes[name].op) for name in found), *layers])
+            set_origins(node, [*(Origin(name, ops[name]) for name in found), *layers])
 
 
 def _fused_into(name: str, tf_nodes: Mapping[str, Any], claimed: set[str], live: set[str]) -> list[str]:

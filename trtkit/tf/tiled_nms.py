@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,8 @@ _BOXES, _THRESHOLD, _COUNT = 2, 3, 4  # among the loop's variables
 _EPSILON = 1e-8
 
 
-def mark_tiled_nms(traced: Any, frozen: Any) -> None:
-    """TensorFlow states what the function implements, but freezing inlines it, so its loop gets a mark instead."""
-    functions = (function.definition for function in traced._functions.values())
+def mark_tiled_nms(functions: Iterable[Any], graph_def: Any) -> None:
+    """TensorFlow states what the function implements. Once it is inlined, only a mark on its loop can tell."""
     bodies = {
         node.attr["body"].func.name
         for function in functions
@@ -29,18 +29,18 @@ def mark_tiled_nms(traced: Any, frozen: Any) -> None:
         for node in function.node_def
         if node.op in _LOOPS
     }
-    for node in frozen.node if bodies else ():
+    for node in graph_def.node if bodies else ():
         if node.op in _LOOPS and node.attr["body"].func.name in bodies:
             node.attr[_MARK].b = True
 
 
 def is_tiled_nms(node_def: Any) -> bool:
-    return _MARK in node_def.attr
+    return node_def.op in _LOOPS and _MARK in node_def.attr
 
 
 def replace_tiled_nms(editor: GraphEditor) -> None:
     for loop in editor.graph.get_operations():
-        if loop.type in _LOOPS and is_tiled_nms(loop.node_def):
+        if is_tiled_nms(loop.node_def):
             with contextlib.suppress(NoMatchError):
                 _replace(editor, loop)
 

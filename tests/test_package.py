@@ -48,3 +48,17 @@ def test_a_missing_package_names_the_install_line(missing, use, extra):
             print(error)
     """
     assert f'pip install "trtkit[{extra}]"' in python(code)
+
+
+def test_a_conversion_leaves_the_garbage_collector_as_it_was():
+    code = """
+        import gc
+        from tests.models import convnet
+        from trtkit import CreateTrtGraph
+        CreateTrtGraph(convnet())()
+        thawed = gc.get_freeze_count()
+        gc.freeze()
+        CreateTrtGraph(convnet())()
+        print(thawed, gc.get_freeze_count() > 0)
+    """
+    assert python(code) == "0 True"

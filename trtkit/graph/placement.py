@@ -77,8 +77,8 @@ class Placement:
             return self._prepared(part, self._builder, fast=False)()
         with ThreadPoolExecutor(1) as pool, Builder(self._builder.library) as second:
             # The pool's build uses the builder that ends with this block, so that an interrupt need not wait for it.
-            pending = pool.submit(self._prepared(part, second, fast=False))
-            step, standby = self._prepared(part, self._builder, fast=True)(), pending.result()
+            pending = pool.submit(self._prepared(part, second, fast=True))
+            standby, step = self._prepared(part, self._builder, fast=False)(), pending.result()
         if isinstance(step, Refusal) or isinstance(standby, Refusal):
             return step if isinstance(step, Refusal) else standby
         return dataclasses.replace(step, standby=standby)

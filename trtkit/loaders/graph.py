@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import gc
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,6 +13,7 @@ from typing import Any
 from trtkit.data import check_data, iterate_feeds
 from trtkit.feeds import Feed, FeedChecker
 from trtkit.files import PathLike, as_path
+from trtkit.garbage import collecting_only_new_objects
 from trtkit.graph.options import Options, ShapeOption, ShapePlan, as_shape_plan
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.loaders.base import Loader, Source, check_path_source, check_source, resolve, resolve_path
@@ -72,8 +75,9 @@ class CreateTrtGraph(Loader[TrtGraph]):
         from trtkit.trt.builder import Builder
         from trtkit.trt.library import find_tensorrt
 
-        with Builder(find_tensorrt()) as builder:
+        with Builder(find_tensorrt()) as builder, contextlib.ExitStack() as stack:
             source = resolve_model(self.model, "CreateTrtGraph")
+            stack.enter_context(collecting_only_new_objects())
             inputs = source.inputs if isinstance(source, TfGraph) else declared_ends(source)[0]
             inputs = by_public_name(inputs, "The model")
             known = stated_or_seen(inputs, self._stated, self._sample_shapes(inputs))
@@ -81,6 +85,7 @@ class CreateTrtGraph(Loader[TrtGraph]):
             proto = as_onnx(source, ranks, lower=self.lower)
             model = editable_copy(with_opset_for_lowering(proto) if self.lower else proto)
             del proto
+            gc.collect()  # the export leaves copies of the weights in cycles
             mark_excluded(model, self.exclude)
             shapes = complete_plan(model, known)
 

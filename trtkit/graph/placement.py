@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 
@@ -74,20 +75,27 @@ class Placement:
 
     def _build(self, part: Part) -> Step | Refusal:
         if not any(map(has_fast_form, part.nodes)):
-            return self._prepared(part, self._builder, fast=False)()
+            return self._prepared(part, self._segment(part), self._builder, fast=False)()
         with ThreadPoolExecutor(1) as pool, Builder(self._builder.library) as second:
             # The pool's build uses the builder that ends with this block, so that an interrupt need not wait for it.
-            pending = pool.submit(self._prepared(part, second, fast=True))
-            standby, step = self._prepared(part, self._builder, fast=False)(), pending.result()
+            segment = self._segment(part)
+            pending = pool.submit(self._prepared(part, segment.clone(), second, fast=True))
+            build_standby = self._prepared(part, segment, self._builder, fast=False)
+            del segment
+            gc.collect()  # its weights lie in cycles, and two builders now need the memory
+            standby, step = build_standby(), pending.result()
         if isinstance(step, Refusal) or isinstance(standby, Refusal):
             return step if isinstance(step, Refusal) else standby
         return dataclasses.replace(step, standby=standby)
 
-    def _prepared(self, part: Part, builder: Builder, *, fast: bool) -> Callable[[], Step | Refusal]:
-        """The build itself, which no longer reads the graph."""
+    def _segment(self, part: Part) -> ir.Model:
         segment = extract(self._model, part)
         if self._options.precision == "FP16":
             convert_to_fp16(segment, self._keep_fp32)
+        return segment
+
+    def _prepared(self, part: Part, segment: ir.Model, builder: Builder, *, fast: bool) -> Callable[[], Step | Refusal]:
+        """The build itself, which no longer reads the graph. Consumes `segment`."""
         exact = expand_selections(segment, self._bounds.typical, fast=fast)
         # For an engine with a branch, TensorRT-RTX's estimate of the memory that given shapes need is garbage.
         plain = not any(subgraphs(node) or is_op(node, "LSTM", "GRU", "RNN") for node in segment.graph)

@@ -83,9 +83,9 @@ class CreateTrtGraph(Loader[TrtGraph]):
             known = stated_or_seen(inputs, self._stated, self._sample_shapes(inputs))
             ranks = {name: len(ranges[0].opt) for name, ranges in known.items()}
             proto = as_onnx(source, ranks, lower=self.lower)
+            gc.collect()  # the export leaves copies of the weights in cycles
             model = editable_copy(with_opset_for_lowering(proto) if self.lower else proto)
             del proto
-            gc.collect()  # the export leaves copies of the weights in cycles
             mark_excluded(model, self.exclude)
             shapes = complete_plan(model, known)
 

@@ -205,3 +205,10 @@ def test_a_bad_feed_is_placed():
     runners = [OnnxRunner(convnet(), name="first"), OnnxRunner(convnet())]
     with pytest.raises(FeedError, match="first, on feed 1"):
         Comparator().run(runners, [{"image": noise(1, 3, 16, 16)}, {"image": noise(3)}])
+
+
+def test_a_sigmoid_may_be_rough_near_zero_only_beside_real_scores():
+    scores = np.full(100_000, 1e-7, np.float32)
+    for best, passes in ((0.9, True), (5e-6, False)):
+        scores[0] = best
+        assert bool(Comparator().compare({"y": scores}, {"y": np.where(scores < 2e-7, 0, scores)})) == passes

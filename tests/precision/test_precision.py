@@ -114,3 +114,9 @@ def test_the_report_owns_up_to_tf32():
     is_rtx = report.tensorrt.startswith("tensorrt_rtx")
     assert report.arithmetic == ("TF32" if is_rtx else "FP32")
     assert ("cannot turn TF32 off" in str(report)) == is_rtx
+
+
+def test_a_sigmoid_near_zero_keeps_its_digits():
+    x = np.float32([-200, -30, -14, 0, 200])
+    result = infer(CpuRunner(CreateTrtGraph(model("(float[5] x) => (float[5] y) { y = Sigmoid(x) }"))), x=x)
+    np.testing.assert_allclose(result["y"], 1 / (1 + np.exp(-x.astype(float))), rtol=1e-4, atol=1e-30)

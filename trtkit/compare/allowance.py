@@ -11,6 +11,7 @@ from trtkit.tensors import Array
 
 _RELATIVE = {"FP32": 5e-4, "TF32": 3e-2, "FP16": 5e-2}
 _PROBABILITY_FACTOR = 3  # softmax and sigmoid turn a logit's absolute error into a relative one
+_SIGMOID_ERROR = 1e-6  # ONNX Runtime's is off by up to 2e-7, however near to 0 its result
 _FEWEST_FOR_SPREAD = 16
 # Rounding takes a few elements near their limit; a fault moves most of them.
 MOST_MEAN_USE = 0.2
@@ -18,15 +19,16 @@ MOST_MEAN_USE = 0.2
 
 def default_allowance(reference: Array, precision: str) -> Array:
     """The error allowed at each element of a finite reference."""
-    magnitude, relative = np.abs(reference), _RELATIVE[precision]
+    magnitude, relative, least = np.abs(reference), _RELATIVE[precision], 0.0
     if np.array_equal(reference, magnitude) and _are_probabilities(magnitude):
         relative *= _PROBABILITY_FACTOR
+        least = min(_SIGMOID_ERROR, float(magnitude.max()) / 1000)
     allowed = relative * (_scale(magnitude) + magnitude)
     if reference.size < _FEWEST_FOR_SPREAD:
-        return allowed
+        return np.maximum(allowed, least)
     # An offset that all values share must not excuse losing the differences between them.
     deviation = np.abs(reference - reference.mean())
-    return np.minimum(allowed, relative * (5 * (deviation.mean() + deviation) + magnitude / 10))
+    return np.maximum(np.minimum(allowed, relative * (5 * (deviation.mean() + deviation) + magnitude / 10)), least)
 
 
 def _are_probabilities(values: Array) -> bool:

@@ -177,13 +177,8 @@ class PaddingWalk(Propagation):
                 self._trims += 1
                 edit = self._editor(node)
                 trimmed = edit.op.Slice(value, [0] * len(lengths), edit.vector(list(lengths.values())), list(lengths))
-                shape = self._values.stored_shape(value)
-                self._values.declare(
-                    trimmed,
-                    {axis: size for axis, size in enumerate(shape) if axis not in lengths}
-                    if trimmed.shape is not None
-                    else shape,
-                )
+                trimmed.shape = ir.Shape([None if i in lengths else size for i, size in enumerate(value.shape or ())])
+                self._values.name_sizes(trimmed)
                 keep_out(trimmed.producer(), _NEEDS_REAL_LENGTH)
                 for inner in nested_nodes(node):
                     for index in [index for index, read in enumerate(inner.inputs) if read is value]:

@@ -26,6 +26,7 @@ def emulated(segment: bytes, precision: str) -> bytes:
     if precision == "TF32":
         _emulate_tf32(model)
     _emulate_fp16(model)
+    _spell_out_sigmoids(model)
     return serialize(ir.to_proto(model))
 
 
@@ -44,6 +45,16 @@ def _emulate_fp16(model: ir.Model) -> None:
             if value.dtype == HALF:
                 value.type = ir.TensorType(FLOAT)
                 convert_output(value, "Cast", HALF, to=HALF)
+
+
+def _spell_out_sigmoids(model: ir.Model) -> None:
+    """ONNX Runtime's is off by up to 2e-7 however near to 0 its result is, as most of a detector's scores are."""
+    one = add_constant(model.graph, np.array(1, np.float32))
+    for node in list(model.graph):
+        if is_op(node, "Sigmoid") and node.outputs[0].dtype == FLOAT:
+            odds = insert_before(node, "Exp", [insert_before(node, "Neg", node.inputs, FLOAT)], FLOAT)
+            node.replace_input_with(0, insert_before(node, "Add", [odds, one], FLOAT))
+            node.op_type = "Reciprocal"
 
 
 def _emulate_tf32(model: ir.Model) -> None:

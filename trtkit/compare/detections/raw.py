@@ -86,7 +86,9 @@ def _origins(side: Side, raw: Raw, columns: Array, activate: Callable[[Array], A
     for column in np.unique(columns):
         scores = activate(raw.scores[:, column].astype(float))
         for index in np.flatnonzero(columns == column):
-            rows = np.flatnonzero(np.abs(scores - side.scores[index]) <= 2e-6 * abs(side.scores[index]))
+            gaps = np.abs(scores - side.scores[index])
+            # A proposal's score is passed on as it is, which tells it from its near copies on a flat image.
+            rows = np.flatnonzero(gaps <= (2e-6 * abs(side.scores[index]) if anchors or gaps.all() else 0))
             box, boxes = side.boxes[index], raw.boxes[rows]
             if anchors:
                 fit = np.minimum(np.abs(boxes - box), np.abs(boxes.clip(0, 1) - box)).max(axis=-1) <= 1e-5

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import onnx_ir as ir
 
@@ -45,8 +43,7 @@ def true_places(edit: Editor, mask: ir.Value) -> tuple[ir.Value, Size]:
         running = op.Add(op.CumSum(table, 1), op.Sub(op.CumSum(sums, 0), sums))
         running = op.Slice(op.Reshape(running, [-1]), [0], edit.vector([size]))
         running, total = edit.values.declare(running, [size]), op.ReduceSum(sums, keepdims=0)
-    high = real.high if math.isfinite(real.high) else math.inf
-    count = Size.of(Unknown(lambda op: op.Cast(total, to=INT64), 0, high, True, capacity=size, at_most=(real,)))
+    count = Size.of(Unknown(lambda op: op.Cast(total, to=INT64), 0, real.high, True, capacity=size, at_most=(real,)))
     spare = capacity(count)
     targets = op.Where(flat, op.Sub(op.Cast(running, to=INT64), 1), spare.value(op))
     slots = edit.values.declare(op.Expand(np.int32(0), edit.vector([spare + 1])), [spare + 1])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import os
 import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -13,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from trtkit.errors import FeedError, OptionError
-from trtkit.feeds import Feed
+from trtkit.errors import OptionError
 from trtkit.tensors import Array, Arrays, Shape, TensorSpec, as_count, as_shape, by_public_name, check_input_names
 
 _UNKNOWN_IMAGE_SIDE = 224
@@ -112,24 +110,3 @@ def _draw(
     if dtype.kind == "c":
         values = values + 1j * random.uniform(start, stop, shape)
     return np.asarray(values).astype(dtype)
-
-
-def check_data(data: object) -> None:
-    if isinstance(data, str | bytes | os.PathLike | np.ndarray) or not isinstance(data, Iterable):
-        raise OptionError(
-            f"data must be a list or other iterable of feeds, or a DataLoader, not {type(data).__name__}. "
-            "A feed is a dict of arrays by input name."
-        )
-
-
-def iterate_feeds(data: Feed | Iterable[Feed], inputs: Mapping[str, TensorSpec]) -> Iterator[dict[str, Any]]:
-    """The feeds in `data`, of which there must be at least one. A single feed counts as a list of one."""
-    check_data(data)
-    if isinstance(data, DataLoader):
-        data = data.for_inputs(inputs)
-    empty = True
-    for feed in [data] if isinstance(data, Mapping) else data:
-        empty = False
-        yield by_public_name(feed, "Each feed in data", FeedError)
-    if empty:
-        raise FeedError("data is empty. Give at least one feed; a generator can be read only once.")

@@ -1,7 +1,8 @@
 from ._version import __version__
 from .compare.comparator import Comparator
-from .compare.comparison import Comparison, Failure
+from .compare.comparison import Comparison
 from .compare.detections.validator import Detections
+from .compare.findings import Failure
 from .compare.validators import NoInf, NoNaN, Tolerance, Validator
 from .cutoffs import Cutoffs
 from .data import DataLoader

@@ -8,8 +8,9 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from trtkit.compare.comparison import Comparison, Failure
+from trtkit.compare.comparison import Comparison
 from trtkit.compare.detections.validator import Detections
+from trtkit.compare.findings import Failure
 from trtkit.compare.validators import NoInf, NoNaN, Tolerance, Validator, kind_of
 from trtkit.cutoffs import Cutoffs
 from trtkit.data import DataLoader, check_data, iterate_feeds

@@ -4,30 +4,12 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from trtkit.compare.findings import Failure, OutputSummary, Picture
 from trtkit.errors import ComparisonError
 
 _MOST_SHOWN = 10
-
-
-@dataclass(frozen=True)
-class Failure:
-    """`output` and `iteration` are `None` for a failure that concerns no single one."""
-
-    output: str | None
-    validator: str
-    iteration: int | None
-    message: str
-    runner: str
-
-    def __str__(self) -> str:
-        places = [
-            self.runner,
-            *([] if self.iteration is None else [f"feed {self.iteration}"]),
-            *([] if self.output is None else [f"output {self.output!r}"]),
-        ]
-        return f"{', '.join(places)}: {self.validator}: {self.message}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,12 +20,16 @@ class Comparison:
         runners: Their names, the reference first.
         iterations: How many feeds were compared.
         timings: By runner, the seconds that each feed took.
+        outputs: A summary of each output of each candidate.
+        pictures: For a detector, a few images with both sides' boxes, those that failed first.
     """
 
     runners: Sequence[str]
     iterations: int
     failures: Sequence[Failure]
     timings: Mapping[str, Sequence[float]]
+    outputs: Sequence[OutputSummary] = field(default=(), compare=False)
+    pictures: Sequence[Picture] = field(default=(), compare=False)
 
     def __bool__(self) -> bool:
         return not self.failures
@@ -60,5 +46,6 @@ class Comparison:
 
     def raise_if_failed(self) -> None:
         """Raise `ComparisonError`, which is also an `AssertionError`."""
+        __tracebackhide__ = True  # pytest then points at the caller
         if not self:
             raise ComparisonError(repr(self))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import statistics
+import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import ModuleType
 
 from trtkit.compare.findings import Failure, OutputSummary, Picture
-from trtkit.errors import ComparisonError
+from trtkit.errors import ComparisonError, OptionError
+from trtkit.files import PathLike, as_path, atomic_write
 
-_MOST_SHOWN = 10
+_FORMATS = {".json": "json", ".html": "html", ".xml": "junit"}
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """True only if every output was judged and passed.
+    """True only if every output was judged and passed. Prints as a table and renders in Jupyter.
 
     Attributes:
         runners: Their names, the reference first.
@@ -35,17 +37,30 @@ class Comparison:
         return not self.failures
 
     def __repr__(self) -> str:
-        reference, *candidates = self.runners
-        feeds = f"{self.iterations} feed{'' if self.iterations == 1 else 's'}"
-        lines = [f"{'PASSED' if self else 'FAILED'}: {', '.join(candidates)} against {reference}, on {feeds}."]
-        lines += [f"  {failure}" for failure in self.failures[:_MOST_SHOWN]]
-        if (more := len(self.failures) - _MOST_SHOWN) > 0:
-            lines.append(f"  and {more} more, in `failures`")
-        lines += [f"  {name}: {statistics.median(times) * 1e3:.3g} ms a feed" for name, times in self.timings.items()]
-        return "\n".join(lines)
+        return _format("terminal").render(self)
+
+    def _repr_html_(self) -> str:
+        return _format("html").render_fragment(self)
+
+    def to_json(self) -> str:
+        return _format("json").render(self)
+
+    def save(self, path: PathLike) -> None:
+        """Write a report, chosen by the suffix: `.json`, `.html` (one self-contained page) or `.xml` (JUnit)."""
+        path = as_path(path, "path")
+        if (name := _FORMATS.get(path.suffix.lower())) is None:
+            raise OptionError(f"Cannot tell which report {str(path)!r} is. End it in .json, .html or .xml (JUnit).")
+        text = _format(name).render(self)
+        with atomic_write(path) as file:
+            file.write(f"{text}\n".encode())
 
     def raise_if_failed(self) -> None:
         """Raise `ComparisonError`, which is also an `AssertionError`."""
         __tracebackhide__ = True  # pytest then points at the caller
         if not self:
             raise ComparisonError(repr(self))
+
+
+def _format(name: str) -> ModuleType:
+    """Imported on first use: most comparisons are only tested for truth."""
+    return importlib.import_module(f"trtkit.compare.reports.{name}")

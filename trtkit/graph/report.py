@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import html
-import io
 import json
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
+
+from trtkit.display import Table, counted, printable
 
 _FORMAT = 1
 _MOST_NAMES = 3
@@ -30,11 +31,6 @@ class Fallback:
     node: str
     op: str
     reason: str
-
-
-class _Table(NamedTuple):
-    header: tuple[str, ...]
-    rows: list[tuple[str, ...]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,18 +77,7 @@ class Report:
         return cls(**fields)
 
     def __repr__(self) -> str:
-        from rich import box
-        from rich.console import Console
-        from rich.table import Column, Table
-
-        text = io.StringIO()
-        console = Console(file=text, width=110, markup=False, emoji=False, color_system=None, force_jupyter=False)
-        for header, rows in self._tables():
-            table = Table(*(Column(title, overflow="fold") for title in header), box=box.ASCII2)
-            for row in rows:
-                table.add_row(*map(_printable, row))
-            console.print(table)
-        return "\n".join([*map(_printable, self._summary()), text.getvalue().rstrip()])
+        return "\n".join([*map(printable, self._summary()), *(table.draw() for table in self._tables())])
 
     def _repr_html_(self) -> str:
         def row(cells: tuple[str, ...], tag: str) -> str:
@@ -107,9 +92,9 @@ class Report:
         # Rounding up to 100% would hide a fallback.
         share = min(self.flop_share, 0.999) if self.fallbacks else self.flop_share
         lines = [
-            f"{_counted(self.engines, 'TensorRT engine')} in {self.precision}, built by {self.tensorrt}.",
+            f"{counted(self.engines, 'TensorRT engine')} in {self.precision}, built by {self.tensorrt}.",
             f"{'At most ' * self.flop_share_is_bound}{share:.1%} of the arithmetic is in engines; "
-            f"{_counted(len(self.fallbacks), 'node')} outside.",
+            f"{counted(len(self.fallbacks), 'node')} outside.",
             *(f"Input {name}: {shapes}" for name, shapes in self.shapes.items()),
         ]
         if self.arithmetic != self.precision:
@@ -117,30 +102,21 @@ class Report:
             lines.append(f"The engines compute in {self.arithmetic}: {causes[self.arithmetic]}.")
         return lines
 
-    def _tables(self) -> list[_Table]:
+    def _tables(self) -> list[Table]:
         segments: list[tuple[str, ...]] = [
             (str(index), s.backend, str(len(s.nodes)), _some(s.inputs), _some(s.outputs))
             for index, s in enumerate(self.segments)
         ]
-        tables = [_Table(("segment", "backend", "nodes", "inputs", "outputs"), segments)]
+        tables = [Table(("segment", "backend", "nodes", "inputs", "outputs"), segments)]
         for title, entries in (("outside the engines", self.fallbacks), ("kept in FP32", self.kept_in_fp32)):
             groups: dict[str, list[str]] = {}
             for entry in entries:
                 groups.setdefault(entry.reason, []).append(f"{entry.node} ({entry.op})")
             if groups:
-                tables.append(_Table((title, "because"), [(_some(tuple(n)), why) for why, n in groups.items()]))
+                tables.append(Table((title, "because"), [(_some(tuple(n)), why) for why, n in groups.items()]))
         return tables
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _some(names: tuple[str, ...]) -> str:
     more = len(names) - _MOST_NAMES
     return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
-
-
-def _printable(text: str) -> str:
-    """A name from a model must not steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

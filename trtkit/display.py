@@ -1,0 +1,32 @@
+"""Words and tables that reports share."""
+
+from __future__ import annotations
+
+import io
+from typing import NamedTuple
+
+
+class Table(NamedTuple):
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+    def draw(self) -> str:
+        """As plain ASCII rules around the cells, for a terminal or a log."""
+        from rich import box, console, table
+
+        drawn = table.Table(*(table.Column(title, overflow="fold") for title in self.header), box=box.ASCII2)
+        for row in self.rows:
+            drawn.add_row(*map(printable, row))
+        text = io.StringIO()
+        plain = console.Console(file=text, width=110, markup=False, emoji=False, color_system=None, force_jupyter=False)
+        plain.print(drawn)
+        return text.getvalue().rstrip()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """A name from a model must not steer the terminal."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import jinja2
 
 from trtkit.compare.reports import pictures, wording
-from trtkit.compare.reports.overview import Overview
+from trtkit.compare.reports.overview import INCOMPLETE, Overview, detailed
 
 if TYPE_CHECKING:
     from trtkit.compare.comparison import Comparison
@@ -51,6 +51,6 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(wording=wording, pictures=pictures)
+    environment.globals.update(wording=wording, pictures=pictures, detailed=detailed, INCOMPLETE=INCOMPLETE)
     environment.filters["clipped"] = wording.clipped
     return environment

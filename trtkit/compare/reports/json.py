@@ -8,8 +8,9 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from numbers import Complex, Integral, Real
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from trtkit.compare.findings import Details, Picture
 from trtkit.compare.reports.overview import Outcome, outcomes
@@ -32,7 +33,7 @@ def render(comparison: Comparison) -> str:
         "timings": comparison.timings,
         "pictures": comparison.pictures,
     }
-    return json.dumps(_plain(document), indent=2, allow_nan=False)
+    return json.dumps(_plain(document), allow_nan=False)
 
 
 def _output(outcome: Outcome) -> dict[str, object]:
@@ -54,11 +55,11 @@ def _plain(value: Any) -> object:
     match value:
         case None | bool() | str():
             return value
-        case Integral():
+        case int() | np.integer():
             return int(value) if abs(int(value)) <= _LARGEST_SAFE_INTEGER else str(Decimal(int(value)))
-        case Real():
+        case float() | np.floating():
             return float(value) if math.isfinite(value) else json.dumps(float(value))  # "NaN" or "Infinity", as text
-        case Complex():
+        case complex() | np.complexfloating():
             return _plain({"real": value.real, "imag": value.imag})
         case bytes():
             return {"base64": base64.b64encode(value).decode()}

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from trtkit.compare.findings import Failure
-from trtkit.compare.reports.overview import foremost, outcomes
+from trtkit.compare.reports.overview import INCOMPLETE, foremost, outcomes
 from trtkit.compare.reports.terminal import failure_lines
 from trtkit.compare.reports.wording import LONGEST_LINE, clipped
 from trtkit.display import printable
@@ -38,7 +38,7 @@ def render(comparison: Comparison) -> str:
         if outcome.verdict == "failed":
             _explain(element, "failure", outcome.failures)
         elif outcome.verdict == "incomplete":
-            SubElement(element, "skipped", message="The run failed, so this output was not judged on every feed.")
+            SubElement(element, "skipped", message=INCOMPLETE)
     for runner, suite in suites.items():
         suite.attrib.update(name=printable(runner), time=f"{sum(comparison.timings.get(runner, ())):.3f}")
     for group in (root, *root):
@@ -50,4 +50,4 @@ def render(comparison: Comparison) -> str:
 def _explain(case: Element, tag: str, failures: Sequence[Failure]) -> None:
     shown, left_out = foremost(failures, _MOST_FAILURES)
     element = SubElement(case, tag, type=clipped(shown[0].validator), message=clipped(shown[0].message, LONGEST_LINE))
-    element.text = "\n".join([*failure_lines(shown, most_detailed=1), left_out]).rstrip()
+    element.text = "\n".join([*failure_lines(shown), left_out]).rstrip()

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from trtkit.compare.comparison import Comparison
 
 Verdict = Literal["failed", "incomplete", "passed"]
+INCOMPLETE = "An incomplete output has no failure of its own, but its run failed before all was judged."
 _WORST_FIRST: tuple[Verdict, ...] = ("failed", "incomplete", "passed")
 
 
@@ -92,6 +93,15 @@ def foremost(failures: Sequence[Failure], most: int) -> tuple[list[Failure], str
 
     more = len(failures) - most
     return sorted(failures, key=rank)[:most], f"and {more} more, in `failures`" if more > 0 else ""
+
+
+def detailed(failures: Sequence[Failure], most: int) -> list[int]:
+    """The positions of those whose details are shown unasked: one of each output, as the rest tend to repeat it."""
+    firsts: dict[tuple[str, str | None], int] = {}
+    for position, failure in enumerate(failures):
+        if failure.details:
+            firsts.setdefault((failure.runner, failure.output), position)
+    return list(firsts.values())[:most]
 
 
 def _urgency(outcome: Outcome) -> tuple[int, float]:

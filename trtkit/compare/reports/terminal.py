@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from trtkit.compare.findings import Details, Failure
 from trtkit.compare.reports import wording
-from trtkit.compare.reports.overview import Overview
+from trtkit.compare.reports.overview import Overview, detailed
 
 if TYPE_CHECKING:
     from trtkit.compare.comparison import Comparison
@@ -23,7 +23,7 @@ def render(comparison: Comparison) -> str:
     overview = Overview.of(comparison, _MOST_OUTPUTS, _MOST_FAILURES)
     notes = [
         overview.outputs_left_out,
-        *failure_lines(overview.failures, _MOST_DETAILED),
+        *failure_lines(overview.failures),
         overview.failures_left_out,
         *(f"{name}: {median}" for name, median in wording.timings(comparison.timings)),
     ]
@@ -31,12 +31,12 @@ def render(comparison: Comparison) -> str:
     return "\n".join([f"{overview.verdict}: {overview.subject}.", *table, *(f"  {note}" for note in notes if note)])
 
 
-def failure_lines(failures: Sequence[Failure], most_detailed: int) -> Iterator[str]:
+def failure_lines(failures: Sequence[Failure]) -> Iterator[str]:
     """One line for each, never wrapped, with the details of the first few indented below."""
-    for failure in failures:
+    unfolded = detailed(failures, _MOST_DETAILED)
+    for position, failure in enumerate(failures):
         yield wording.clipped(str(failure), wording.LONGEST_LINE)
-        if failure.details and most_detailed:
-            most_detailed -= 1
+        if failure.details and position in unfolded:
             yield from (f"    {line}".rstrip() for line in _detail_lines(failure.details))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 from collections.abc import Mapping, Sequence
 from decimal import ROUND_CEILING, Context, Decimal
@@ -53,9 +54,9 @@ def tables(details: Details) -> list[Table]:
 
 
 def bars(histogram: Histogram) -> list[tuple[str, str, float]]:
-    """A label, a count and a length up to 1 for each bin."""
-    bins = histogram.bins()
-    most = max(count for _, count in bins) or 1
+    """A label, a count and a length up to 1 for each bin, from the first that holds anything."""
+    bins = list(itertools.dropwhile(lambda entry: not entry[1], histogram.bins()))
+    most = max((count for _, count in bins), default=1)
     return [(label, f"{count:,}", count / most) for label, count in bins]
 
 

@@ -5,7 +5,7 @@ from .compare.detections.validator import Detections
 from .compare.findings import Failure
 from .compare.validators import NoInf, NoNaN, Tolerance, Validator
 from .cutoffs import Cutoffs
-from .data import DataLoader
+from .data import DataLoader, ImageFolder
 from .errors import (
     ComparisonError,
     ConversionError,
@@ -49,6 +49,7 @@ __all__ = [
     "FeedError",
     "FileError",
     "FunctionRunner",
+    "ImageFolder",
     "LoadFrozenGraph",
     "LoadKeras",
     "LoadOnnx",

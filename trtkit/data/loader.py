@@ -1,22 +1,22 @@
-"""Feeds made up from a model's inputs, and feeds that users bring."""
+"""Feeds made up from a model's inputs."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-import string
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Real
-from typing import Any
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
+from trtkit.data.inputs import Inputs, Planned, from_literal
+from trtkit.data.shapes import ShapeChooser, Shapes, are_values, as_ranges, as_shape_option
+from trtkit.data.values import PATTERNS, Bounds, Pattern, ValueRange, as_bounds, unchanged
 from trtkit.errors import OptionError
-from trtkit.tensors import Array, Arrays, Shape, TensorSpec, as_count, as_shape, by_public_name, check_input_names
-
-_UNKNOWN_IMAGE_SIDE = 224
-_UNKNOWN_LENGTH = 16
+from trtkit.feeds import as_array
+from trtkit.graph.options import ShapeOption
+from trtkit.tensors import Arrays, ShapeRange, TensorSpec, as_count, by_public_name, check_input_names
 
 
 @dataclass(frozen=True)
@@ -24,89 +24,140 @@ class DataLoader:
     """Seeded random feeds, each made when it is asked for.
 
     Args:
-        iterations: How many feeds.
+        iterations: How many random feeds.
         seed: The same seed gives the same feeds.
-        shapes: A shape by input, for sizes that the model leaves open.
-        ranges: `(low, high)` by input, both included. Floats default to -1 to 1, 8-bit integers to
-            their whole range, and wider integers to 0 and 1, which are valid as ids and as masks.
+        shapes: By input: a shape, a list of shapes to take in turn, or a `ShapeRange`, whose `opt` is used.
+        ranges: `(low, high)` by input, both included; each a number, or a list with one for every element.
+            Floats default to -1 to 1, 8-bit integers to their whole range, and wider integers to 0 and 1,
+            which are valid as ids and as masks.
+        values: Exact values by input. A single number fills the input; a `ShapeRange` suits a shape tensor.
+        edge_cases: Append five feeds (flat, zero, all low, all high, both ends), then the ends of the shape ranges.
         inputs: A `TensorSpec` by input. `Comparator` fills it in from its runners.
+        planned: The `ShapeRange`s that a `TrtGraph` was built for, by input. It is filled in along with `inputs`.
     """
 
     iterations: int = 3
     _: KW_ONLY
     seed: int = 0
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    inputs: Mapping[str, TensorSpec] | None = None
+    shapes: Mapping[str, ShapeOption] = field(default_factory=dict)
+    ranges: Mapping[str, Bounds] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    edge_cases: bool = False
+    inputs: Inputs | None = None
+    planned: Planned | None = None
+    # Applied late, since the number of edge cases depends on the model.
+    _slices: tuple[slice, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        shapes, ranges = (by_public_name(self.shapes or {}, "shapes"), by_public_name(self.ranges or {}, "ranges"))
+        shapes, ranges, values, planned = (
+            by_public_name(getattr(self, option) or {}, option) for option in ("shapes", "ranges", "values", "planned")
+        )
         vars(self).update(
             iterations=as_count(self.iterations, "iterations", least=1),
             seed=as_count(self.seed, "seed", least=0),
-            shapes={name: as_shape(shape, f"shapes[{name!r}]") for name, shape in shapes.items()},
-            ranges={name: _as_range(name, bounds) for name, bounds in ranges.items()},
+            shapes={name: as_shape_option(shape, f"shapes[{name!r}]") for name, shape in shapes.items()},
+            ranges={name: as_bounds(bounds, f"ranges[{name!r}]") for name, bounds in ranges.items()},
+            values=values,
+            planned=planned or None,
         )
+        if not isinstance(self.edge_cases, bool):
+            raise OptionError(f"edge_cases must be True or False, not {self.edge_cases!r}.")
+        for name, value in values.items():
+            if name in ranges or (name in shapes and not _is_single(name, value)):
+                raise OptionError(f"values fixes {name!r}, so shapes and ranges cannot. Keep one of them.")
         if self.inputs is not None:
             vars(self)["inputs"] = inputs = by_public_name(self.inputs, "inputs")
-            check_input_names(shapes, inputs, "DataLoader's shapes")
-            check_input_names(ranges, inputs, "DataLoader's ranges")
+            for option in ("shapes", "ranges", "values"):
+                check_input_names(getattr(self, option), inputs, f"DataLoader's {option}")
 
-    def for_inputs(self, inputs: Mapping[str, TensorSpec]) -> DataLoader:
+    def for_inputs(self, inputs: Inputs, planned: Planned | None = None) -> DataLoader:
         """This loader for a model with these inputs, unless it has inputs already."""
-        return dataclasses.replace(self, inputs=inputs) if self.inputs is None and inputs else self
+        if self.inputs is None and inputs:
+            return dataclasses.replace(self, inputs=inputs, planned=self.planned or planned)
+        return self
 
     def __len__(self) -> int:
-        return self.iterations
+        return len(self._indices())
 
     def __iter__(self) -> Iterator[Arrays]:
-        return map(self.__getitem__, range(self.iterations))
+        return (self._maker.feed(index) for index in self._indices())
 
-    def __getitem__(self, index: int) -> Arrays:
-        iteration = range(self.iterations)[index]
-        inputs = self.inputs or {name: TensorSpec(np.dtype("float32"), None) for name in self.shapes}
-        if not inputs:
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Arrays: ...
+    @overload
+    def __getitem__(self, index: slice) -> DataLoader: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Arrays | DataLoader:
+        if isinstance(index, slice):
+            return dataclasses.replace(self, _slices=(*self._slices, index))
+        return self._maker.feed(self._indices()[index])
+
+    def _indices(self) -> range:
+        indices = range(self.iterations + (len(self._maker.edge_cases) if self.edge_cases else 0))
+        for part in self._slices:
+            indices = indices[part]
+        return indices
+
+    @functools.cached_property
+    def _maker(self) -> _FeedMaker:
+        return _FeedMaker(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_maker"}
+
+
+def _is_single(name: str, value: object) -> bool:
+    return not isinstance(value, ShapeRange) and as_array(name, value).ndim == 0
+
+
+class _FeedMaker:
+    """A loader's options, settled against the model's inputs."""
+
+    def __init__(self, loader: DataLoader) -> None:
+        self._loader = loader
+        inputs = dict(loader.inputs or {name: TensorSpec(np.dtype("float32"), None) for name in loader.shapes})
+        stated = {name: as_ranges(option) for name, option in loader.shapes.items()}
+        # The values of a shape tensor are chosen as shapes are, so that they move together.
+        self._shape_tensors = {name for name, ranges in stated.items() if are_values(ranges, inputs[name])}
+        self._exact: Arrays = {}
+        for name, value in loader.values.items():
+            if isinstance(value, ShapeRange):
+                stated[name] = [value]
+                self._shape_tensors.add(name)
+                inputs.setdefault(name, TensorSpec(np.dtype("int64"), None))
+                continue
+            exact = self._exact[name] = from_literal(name, value, None if hasattr(value, "dtype") else inputs.get(name))
+            spec = inputs.setdefault(name, TensorSpec(exact.dtype, exact.shape))
+            if exact.ndim or (spec.shape is None and name not in stated):
+                stated[name] = as_ranges(exact.shape)
+        self._inputs = inputs
+        self._shapes = ShapeChooser(inputs, stated, loader.planned or {})
+        self._ranges = {
+            name: ValueRange(name, spec.dtype, loader.ranges.get(name))
+            for name, spec in inputs.items()
+            if name not in self._exact
+        }
+
+    @functools.cached_property
+    def edge_cases(self) -> list[tuple[Pattern, Shapes]]:
+        typical, ends = self._shapes.typical(0), self._shapes.ends(self._loader.iterations)
+        return [(pattern, typical) for pattern in PATTERNS] + [(unchanged, shapes) for shapes in ends]
+
+    def feed(self, index: int) -> Arrays:
+        if not self._inputs:
             raise OptionError(
                 "The DataLoader does not know the model's inputs. "
                 "Give it inputs=runner.inputs, or shapes= for float32 inputs."
             )
+        edge = index - self._loader.iterations
+        pattern, shapes = self.edge_cases[edge] if edge >= 0 else (None, self._shapes.typical(index))
         feed = {}
-        for name, spec in inputs.items():
-            # Seeding by name keeps an input's values the same whatever other inputs there are.
-            random = np.random.default_rng([self.seed, iteration, *name.encode()])
-            feed[name] = _draw(random, name, spec.dtype, self._shape(name, spec), self.ranges.get(name))
+        for name, shape in shapes.items():
+            if name in self._exact:
+                feed[name] = np.broadcast_to(self._exact[name], shape).copy()
+            elif name in self._shape_tensors:
+                feed[name] = from_literal(name, shape, self._inputs[name])
+            else:
+                # Seeding by name keeps an input's values the same whatever other inputs there are.
+                random, values = np.random.default_rng([self._loader.seed, index, *name.encode()]), self._ranges[name]
+                feed[name] = values.edge_case(pattern, random, shape) if pattern else values.draw(random, shape)
         return feed
-
-    def _shape(self, name: str, spec: TensorSpec) -> Shape:
-        if name in self.shapes:
-            return tuple(self.shapes[name])
-        if spec.shape is None:
-            raise OptionError(f"Input {name!r} has no known rank. Pass DataLoader(shapes={{{name!r}: ...}}).")
-        unknown = _UNKNOWN_IMAGE_SIDE if len(spec.shape) == 4 else _UNKNOWN_LENGTH
-        return tuple((unknown if axis else 1) if size is None else size for axis, size in enumerate(spec.shape))
-
-
-def _as_range(name: str, bounds: Any) -> tuple[float, float]:
-    pair = tuple(bounds) if isinstance(bounds, Iterable) else ()
-    if len(pair) != 2 or not all(isinstance(b, Real) and math.isfinite(b) for b in pair) or pair[0] > pair[1]:
-        raise OptionError(f"ranges[{name!r}] must be (low, high) with low <= high, not {bounds!r}.")
-    return pair[0], pair[1]
-
-
-def _draw(
-    random: np.random.Generator, name: str, dtype: np.dtype[Any], shape: Shape, bounds: tuple[float, float] | None
-) -> Array:
-    if dtype.kind in "iub":
-        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        low, high = bounds or ((least, most) if dtype.itemsize == 1 else (0, 1))
-        low, high = math.ceil(low), math.floor(high)
-        if not least <= low <= high <= most:
-            raise OptionError(f"ranges[{name!r}] is {bounds}, which does not suit {dtype}. Change the range.")
-        return np.asarray(random.integers(low, high, shape, dtype, endpoint=True))
-    if dtype.kind == "O":
-        return np.asarray(random.choice(list(string.ascii_lowercase), shape), dtype=object)
-    start, stop = bounds or (-1, 1)
-    values: Array = random.uniform(start, stop, shape)
-    if dtype.kind == "c":
-        values = values + 1j * random.uniform(start, stop, shape)
-    return np.asarray(values).astype(dtype)

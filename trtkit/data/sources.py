@@ -2,42 +2,126 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from trtkit.data.images import ImageFolder
+from trtkit.data.inputs import Inputs, Planned, only_input
 from trtkit.data.loader import DataLoader
-from trtkit.errors import FeedError, OptionError
+from trtkit.data.paths import count_paths, read_paths
+from trtkit.errors import FeedError, OptionError, TrtkitError
 from trtkit.feeds import Feed
-from trtkit.files import PathLike
-from trtkit.tensors import ShapeRange, TensorSpec, by_public_name
+from trtkit.files import PathLike, as_path
+from trtkit.optional import is_instance
+from trtkit.tensors import by_public_name
+from trtkit.watch import watch_path
 
-Data = Feed | PathLike | Iterable[Any]
+Data = Feed | PathLike | ImageFolder | Iterable[Any]
+
+_INFINITE = -1  # tf.data.INFINITE_CARDINALITY; an unknown one is -2
 
 
-def check_data(data: object) -> None:
-    if isinstance(data, str | bytes | os.PathLike | np.ndarray) or not isinstance(data, Iterable):
+def check_data(data: Any) -> None:
+    """Raise if `data` is the wrong kind of thing. Nothing is read."""
+    if _is_path(data):
+        as_path(data, "data")
+    elif _is_dataset(data):
+        if int(data.cardinality()) == _INFINITE:
+            raise OptionError("data is a tf.data.Dataset that repeats without end. Pass dataset.take(n).")
+    elif isinstance(data, bytes) or hasattr(data, "dtype") or not isinstance(data, Iterable | ImageFolder):
         raise OptionError(
-            f"data must be a list or other iterable of feeds, or a DataLoader, not {type(data).__name__}. "
-            "A feed is a dict of arrays by input name."
+            "data must be a list or other iterable of feeds, a tf.data.Dataset, a DataLoader or a path, "
+            f"not {type(data).__name__}. A feed is a dict of arrays by input name."
         )
 
 
-def count_feeds(data: object) -> int | None:
-    return 1 if isinstance(data, Mapping) else len(data) if isinstance(data, list | tuple | DataLoader) else None
+def iterate_feeds(data: Data, inputs: Inputs, planned: Planned | None = None) -> Iterator[dict[str, Any]]:
+    """The feeds in `data`, one at a time. There must be at least one; a single feed counts as a list of one.
 
-
-def iterate_feeds(
-    data: Data, inputs: Mapping[str, TensorSpec], planned: Mapping[str, Sequence[ShapeRange]] | None = None
-) -> Iterator[dict[str, Any]]:
+    Args:
+        inputs: The model's. They are empty if no runner declares any.
+        planned: The shapes that a converted graph was built for. Without them this is a conversion, whose loader
+            must run again when a file changes, so files are watched.
+    """
     check_data(data)
-    if isinstance(data, DataLoader):
-        data = data.for_inputs(inputs)
     empty = True
-    for feed in [data] if isinstance(data, Mapping) else data:  # type: ignore[union-attr]
+    for feed in _feeds(data, inputs, planned):
         empty = False
-        yield by_public_name(feed, "Each feed in data", FeedError)
+        yield feed
     if empty:
         raise FeedError("data is empty. Give at least one feed; a generator can be read only once.")
+
+
+def count_feeds(data: Any, inputs: Inputs | None = None, planned: Planned | None = None) -> int | None:
+    """How many feeds there are, where that is cheap to tell. Images, `.npy` files and edge cases need `inputs`."""
+    try:
+        if isinstance(data, DataLoader):
+            unknown = data.edge_cases and inputs is None and data.inputs is None
+            return None if unknown else len(data.for_inputs(inputs or {}, planned))
+        if isinstance(data, ImageFolder):
+            return None if inputs is None else data.count(inputs, planned)
+        if _is_dataset(data):
+            return count if (count := int(data.cardinality())) >= 0 else None
+        items = _items(data)
+        if isinstance(items, list | tuple | set) and any(map(_is_path, items)):
+            return count_paths(_as_paths(items), inputs or {}, planned or {})
+        return len(items)
+    except (TrtkitError, TypeError, NotImplementedError):  # it has no length, or reading it will say what is wrong
+        return None
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_dataset(value: object) -> bool:
+    return is_instance(value, "tensorflow", "data.Dataset")
+
+
+def _items(data: Any) -> Any:
+    return [data] if isinstance(data, Mapping) or _is_path(data) else data
+
+
+def _as_paths(items: Iterable[Any]) -> Iterator[Path]:
+    return (as_path(item, "Each path in data") for item in items)
+
+
+def _watched(paths: Iterable[Path], planned: Planned | None) -> list[Path]:
+    paths = list(paths)
+    for path in paths if planned is None else ():
+        watch_path(path)
+    return paths
+
+
+def _feeds(data: Any, inputs: Inputs, planned: Planned | None) -> Iterator[dict[str, Any]]:
+    if isinstance(data, DataLoader):
+        yield from data.for_inputs(inputs, planned)
+    elif isinstance(data, ImageFolder):
+        _watched(data.paths(), planned)
+        yield from data.feeds(inputs, planned)
+    elif _is_dataset(data):
+        yield from (_as_feed(element, inputs) for element in data.as_numpy_iterator())
+    else:
+        for are_paths, items in itertools.groupby(_items(data), _is_path):
+            if are_paths:
+                yield from read_paths(_watched(_as_paths(items), planned), inputs, planned or {})
+            else:
+                yield from (_as_feed(item, inputs) for item in items)
+
+
+def _as_feed(element: Any, inputs: Inputs) -> dict[str, Any]:
+    """An element as Keras's `fit` takes it: `x`, `(x, y)` or `(x, y, weight)`."""
+    if isinstance(element, tuple) and 1 <= len(element) <= 3:
+        element = element[0]
+        if isinstance(element, Sequence) and len(element) == len(inputs) and all(map(_is_tensor, element)):
+            return dict(zip(inputs, element, strict=True))
+    if _is_tensor(element):
+        return {only_input(inputs, "An array in data", "Give each feed as a dict by input name"): element}
+    return by_public_name(element, "Each feed in data", FeedError)
+
+
+def _is_tensor(value: object) -> bool:
+    return hasattr(value, "dtype") or isinstance(value, bytes)  # tf.data gives a lone string as bytes

@@ -138,7 +138,7 @@ def test_json_round_trips(tmp_path, array):
         ("a.json", "[]", "holds no feed"),
         ("a.json", '{"xx": [[1, 2]]}', "Did you mean 'x'"),
         ("a.json", '{"x": [[1, 2], [3]]}', "not an array"),
-        ("a.json", '{"x": [[1, null]]}', "cannot hold"),
+        ("a.json", '{"x": [[1, null]]}', r"cannot hold None at \[0, 1\]"),
         ("a.json", '{"x": [[1, "2"]]}', "cannot hold"),
         ("a.json", '[{"x": [[1, 2]]}, {"x": [[1, 1e99]]}]', "Feed 1: .*cannot hold"),
         ("a.jsonl", "[[1, 2]]\n[[1, 2]\n", "line 2"),

@@ -110,6 +110,8 @@ class ImageFolder:
         named = [public_name(self.input)] if self.input else []
         if inputs:
             check_input_names([*named, *self.values], inputs, "ImageFolder")
+        elif not named:
+            raise FeedError("No runner declares an input for the images. Pass ImageFolder(path, input=name).")
         names = [name for name in inputs or named if name not in self.values]
         if len(names) != 1 or named not in ([], names):
             raise FeedError(

@@ -48,7 +48,16 @@ def from_literal(name: str, value: Any, spec: TensorSpec | None) -> Array:
     array = as_array(name, value)
     if spec is None:
         return array
-    dtype = spec.dtype
+    if (cast := _cast(value, array, spec.dtype)) is not None:
+        return cast
+    items = np.ndenumerate(np.asarray(value, object))
+    misfits = (pair for pair in items if _cast(pair[1], as_array(name, pair[1]), spec.dtype) is None)
+    index, item = next(misfits, ((), value))
+    place = f" at {list(index)}" if index else ""
+    raise FeedError(f"Input {name!r} takes {spec.dtype}, which cannot hold {reprlib.repr(item)}{place}. Correct it.")
+
+
+def _cast(value: Any, array: Array, dtype: np.dtype[Any]) -> Array | None:
     if dtype.kind in TEXT_KINDS:
         if all(isinstance(item, str | bytes) for item in np.asarray(value, object).flat):
             return array.astype(dtype)
@@ -58,4 +67,4 @@ def from_literal(name: str, value: Any, spec: TensorSpec | None) -> Array:
             cast = np.asarray(value, dtype) if dtype == np.uint64 else array.astype(dtype)
             if (cast == array if integer_limits(dtype) else np.isfinite(cast) == np.isfinite(array)).all():
                 return cast
-    raise FeedError(f"Input {name!r} takes {dtype}, which cannot hold {reprlib.repr(value)}. Correct the values.")
+    return None

@@ -9,6 +9,7 @@ which saves their builds, and are judged at each precision's tolerance. The exit
 from __future__ import annotations
 
 import argparse
+import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ KINDS = {
     "tiny": "wrong at 1e-6",
 }
 PLACES = 5
+ERROR_BANDS = (0, 1e-4, 1e-3, 1e-2, 2e-2, np.inf)
 
 
 @dataclass
@@ -130,10 +132,9 @@ def table(title: str, header: list[str], rows: Iterable[list[object]]) -> None:
         print(f"| {' | '.join(map(str, row))} |")
 
 
-def caught(faults: list[Planted], kind: str) -> str:
-    chosen = [fault for fault in faults if fault.kind == kind]
-    counts = (sum(precision not in fault.missed_at for fault in chosen) for precision in PRECISIONS)
-    return f"{', '.join(map(str, counts))} of {len(chosen)}" if chosen else "-"
+def caught(faults: list[Planted]) -> str:
+    counts = (sum(precision not in fault.missed_at for fault in faults) for precision in PRECISIONS)
+    return f"{', '.join(map(str, counts))} of {len(faults)}" if faults else "-"
 
 
 def report(findings: list[Findings]) -> None:
@@ -146,14 +147,22 @@ def report(findings: list[Findings]) -> None:
     table(
         f"Faults caught at the tolerance for {', '.join(PRECISIONS)}:",
         ["model", *KINDS.values()],
-        ([name, *(caught(faults, kind) for kind in KINDS)] for name, faults in groups.items()),
+        ([name, *(caught([m for m in faults if m.kind == kind]) for kind in KINDS)] for name, faults in groups.items()),
+    )
+    table(
+        "The same, by how much the fault changes the outputs:",
+        ["L2 error", "caught"],
+        (
+            [f"{100 * low:g}% to {100 * high:g}%", caught([m for m in groups["all"] if low <= m.error < high])]
+            for low, high in itertools.pairwise(ERROR_BANDS)
+        ),
     )
     misses = [(f, fault, fault.error / f.real["FP16"].error) for f in findings for fault in f.faults if fault.missed_at]
     table(
         "Faults missed:",
         ["model", "fault", "place", "L2 error", "times FP16's", "missed at"],
         (
-            [f.name, KINDS[m.kind], f"`{m.place}`", f"{m.error:.2%}", f"{times:.1f}", ", ".join(m.missed_at)]
+            [f.name, KINDS[m.kind], f"`{m.place}`", f"{m.error:.3%}", f"{times:.1f}", ", ".join(m.missed_at)]
             for f, m, times in misses
         ),
     )
@@ -170,9 +179,10 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", help="the models to run; by default all")
     parser.add_argument("--keep", type=Path, metavar="RESULTS", help="save all outputs as RESULTS/MODEL/CASE.npz")
     options = parser.parse_args()
-    names = options.names or sorted(path.parent.name for path in options.folder.glob("*/model.onnx"))
-    if not names:
-        parser.error(f"{options.folder} holds no models")
+    known = sorted(path.parent.name for path in options.folder.glob("*/model.onnx"))
+    names = options.names or known
+    if not names or not set(names) <= set(known):
+        parser.error(f"{options.folder} holds {', '.join(known) or 'no models'}")
     runner_type = TrtRunner if has_gpu() else CpuRunner
     print(f"Conversions run on {runner_type.__name__}, against OnnxRunner. Faulty models run on OnnxRunner.")
     findings = [measure(options.folder / name, runner_type, options.keep) for name in names]

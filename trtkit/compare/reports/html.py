@@ -23,7 +23,7 @@ class _Most(NamedTuple):
 
 
 def render(comparison: Comparison) -> str:
-    return _fill("page.html", comparison, _Most(outputs=200, failures=100, unfolded=3, histograms=24, pictures=12))
+    return _fill("page.html", comparison, _Most(outputs=200, failures=100, unfolded=3, histograms=24, pictures=8))
 
 
 def render_fragment(comparison: Comparison) -> str:

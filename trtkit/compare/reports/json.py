@@ -14,6 +14,7 @@ import numpy as np
 
 from trtkit.compare.findings import Details, Picture
 from trtkit.compare.reports.overview import Outcome, outcomes
+from trtkit.compare.reports.wording import dtype_name
 
 if TYPE_CHECKING:
     from trtkit.compare.comparison import Comparison
@@ -42,7 +43,7 @@ def _output(outcome: Outcome) -> dict[str, object]:
         "runner": outcome.runner,
         "output": outcome.output,
         "verdict": outcome.verdict,
-        "dtype": summary and summary.dtype.name,
+        "dtype": summary and dtype_name(summary.dtype),
         **{
             name: summary and getattr(summary, name)
             for name in ("shape", "precision", "iteration", "largest_error", "histogram")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from trtkit.compare.findings import Failure, OutputSummary
-from trtkit.compare.reports.wording import clipped, number
+from trtkit.compare.reports.wording import clipped, dtype_name, number
 from trtkit.display import Table, counted
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def _table(some: Sequence[Outcome], name_runners: bool) -> Table:
     def cells(summary: OutputSummary | None) -> tuple[str, ...]:
         if summary is None:
             return "-", "-", "-"
-        return f"{summary.dtype.name} {list(summary.shape)}", number(summary.largest_error), summary.precision
+        return f"{dtype_name(summary.dtype)} {list(summary.shape)}", number(summary.largest_error), summary.precision
 
     return Table(
         ("verdict", *["candidate"] * name_runners, "output", "dtype and shape", "largest error", "precision"),

@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import statistics
 from collections.abc import Mapping, Sequence
-from decimal import ROUND_CEILING, Context, Decimal
+from decimal import Decimal
+
+import numpy as np
 
 from trtkit.compare.findings import Details, Element, Histogram, Statistics
 from trtkit.display import Table, counted, printable
@@ -27,6 +29,11 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3g}"
 
 
+def dtype_name(dtype: np.dtype[np.generic]) -> str:
+    """NumPy's own name for text holds its width in bits."""
+    return "string" if dtype.kind in "OSTU" else dtype.name
+
+
 def share(part: int, whole: int) -> str:
     """Never rounded to none or to all."""
     percent = 100 * part / max(whole, 1)
@@ -36,7 +43,7 @@ def share(part: int, whole: int) -> str:
 def extent(details: Details) -> str:
     """How much is wrong, and what would pass."""
     offers = {"atol": details.passing_atol, "rtol": details.passing_rtol}
-    passing = " or ".join(f"{name}={_rounded_up(value)}" for name, value in offers.items() if value is not None)
+    passing = " or ".join(f"{name}={value:g}" for name, value in offers.items() if value is not None)
     wrong = f"Out of tolerance: {details.wrong:,} of {details.size:,} ({share(details.wrong, details.size)})."
     return f"{wrong} {passing or 'No tolerance'} would pass."
 
@@ -67,11 +74,6 @@ def timings(seconds: Mapping[str, Sequence[float]]) -> list[tuple[str, str]]:
         (clipped(name), f"{ms:g} ms a feed (median of {counted(len(seconds[name]), 'feed')})")
         for name, ms in medians.items()
     ]
-
-
-def _rounded_up(tolerance: float) -> str:
-    """So that it passes when typed in as shown."""
-    return number(float(Context(prec=3, rounding=ROUND_CEILING).create_decimal(str(tolerance))))
 
 
 def _statistics(values: Statistics) -> tuple[str, ...]:

@@ -1,9 +1,13 @@
 from ._version import __version__
 from .compare.comparator import Comparator
 from .compare.comparison import Comparison
+from .compare.cosine import Cosine
 from .compare.detections.validator import Detections
 from .compare.findings import Failure
-from .compare.validators import NoInf, NoNaN, Tolerance, Validator
+from .compare.results import RunResults
+from .compare.tolerance import Tolerance
+from .compare.top_k import TopK
+from .compare.validators import Check, NoInf, NoNaN, Validator
 from .cutoffs import Cutoffs
 from .data import DataLoader, ImageFolder
 from .errors import (
@@ -25,6 +29,7 @@ from .loaders.base import Loader
 from .loaders.graph import CreateTrtGraph, LoadTrtGraph, SaveTrtGraph
 from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
 from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction
+from .pipelines.conversion import assert_converts, check_conversion, keras_callback
 from .runners.base import Activation, Runner
 from .runners.converted import CpuRunner, TrtRunner, has_gpu
 from .runners.function import FunctionRunner
@@ -35,10 +40,12 @@ from .tf.graph import TfGraph
 
 __all__ = [
     "Activation",
+    "Check",
     "Comparator",
     "Comparison",
     "ComparisonError",
     "ConversionError",
+    "Cosine",
     "CpuRunner",
     "CreateTrtGraph",
     "Cutoffs",
@@ -67,6 +74,7 @@ __all__ = [
     "OptionError",
     "Report",
     "RunError",
+    "RunResults",
     "Runner",
     "SaveOnnx",
     "SaveTrtGraph",
@@ -77,10 +85,14 @@ __all__ = [
     "TfGraph",
     "TfRunner",
     "Tolerance",
+    "TopK",
     "TrtGraph",
     "TrtRunner",
     "TrtkitError",
     "Validator",
     "__version__",
+    "assert_converts",
+    "check_conversion",
     "has_gpu",
+    "keras_callback",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trtkit.errors import FeedError, brief, listing
+from trtkit.errors import FeedError, TrtkitError, brief, listing
 from trtkit.tensors import Array, Arrays, TensorSpec, by_public_name, check_input_names, format_shape
 
 Feed = Mapping[str, Any]
@@ -50,6 +50,12 @@ def as_array(name: str, value: object) -> Array:
         return np.asarray(value, dtype=object if _is_text(value) else None)
     except (ValueError, TypeError, RuntimeError) as error:
         raise FeedError(f"Tensor {name!r} is not an array: {brief(error)}") from error
+
+
+def as_arrays(values: Mapping[str, Any], what: str, error: type[TrtkitError] = FeedError) -> Arrays:
+    """By public name. Those that are arrays already are not copied."""
+    named = by_public_name(values, what, error)
+    return {name: value if type(value) is np.ndarray else as_array(name, value) for name, value in named.items()}
 
 
 def _is_text(value: object) -> bool:

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,6 +20,7 @@ KERAS_MODEL = "a Keras model: load it with LoadKeras"
 ONNX_MODEL = "an ONNX model: load it with LoadOnnx"
 FROZEN_GRAPH = "a TensorFlow graph: load it with LoadFrozenGraph"
 TRT_GRAPH = "a saved TrtGraph: load it with LoadTrtGraph"
+RUN_RESULTS = "saved RunResults: load them with RunResults.load"
 
 _LARGEST_PROTOBUF = 2**31
 
@@ -33,6 +34,7 @@ _OPENINGS = [
     (rb"PK\x03\x04.{26}trtkit\.json", TRT_GRAPH),
     (rb"PK\x03\x04.{26}(metadata|config)\.json|\x89HDF", KERAS_MODEL),
     (rb"PK\x03\x04", "a zip archive or a PyTorch checkpoint: unpack it, or export it to ONNX"),
+    (rb"trtkit results ", RUN_RESULTS),
     (rb"[fv]trt", "a bare TensorRT engine: convert the model that it came from"),
     (rb".{4}TFL3", "a TensorFlow Lite model: convert the model that it came from"),
     (rb"\x08\x01\x12|saved_model_schema_version", SAVED_MODEL),
@@ -104,3 +106,19 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_large(path: Path, blocks: Iterable[memoryview], size: int) -> None:
+    """An `atomic_write` that reserves its space at once, and has the disk work while it writes."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with atomic_write(path) as file, ThreadPoolExecutor(1) as flusher:
+        with contextlib.suppress(AttributeError, OSError):  # only faster; a full disk shows when writing
+            os.posix_fallocate(file.fileno(), 0, size)
+        flushes: list[Future[None]] = []
+        for block in blocks:
+            file.write(block)
+            if not flushes or flushes[-1].done():
+                flushes.append(flusher.submit(os.fsync, file.fileno()))
+        for flush in flushes:
+            flush.result()  # the system reports a failed write only once

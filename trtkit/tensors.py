@@ -110,9 +110,9 @@ def by_public_name(mapping: Mapping[str, T], what: str, error: type[TrtkitError]
     for name, value in mapping.items():
         if not isinstance(name, str):
             raise error(f"{what} must be keyed by tensor name, but has the key {name!r}.")
-        if public_name(name) in renamed:
-            raise error(f"{what} names {public_name(name)!r} twice, with and without ':0'. Keep one.")
-        renamed[public_name(name)] = value
+        if (public := public_name(name)) in renamed:
+            raise error(f"{what} names {public!r} twice, with and without ':0'. Keep one.")
+        renamed[public] = value
     return renamed
 
 

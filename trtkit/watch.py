@@ -42,6 +42,8 @@ def watch_state(state: Callable[[], object]) -> None:
 
 def watch_path(path: Path) -> None:
     """Watch a file, or every file below a folder. Call it before reading them."""
+    if _checks.get() is None:
+        return
     stats = _stats(path)
     recent = [file for file, stat in stats.items() if time.time_ns() - stat[0] < _CLOCK_TICK_NS]
     digests = _digests(recent)

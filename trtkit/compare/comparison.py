@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 
 from trtkit.compare.findings import Failure, OutputSummary, Picture
@@ -48,9 +49,7 @@ class Comparison:
     def save(self, path: PathLike) -> None:
         """Write a report, chosen by the suffix: `.json`, `.html` (one self-contained page) or `.xml` (JUnit)."""
         path = as_path(path, "path")
-        if (name := _FORMATS.get(path.suffix.lower())) is None:
-            raise OptionError(f"Cannot tell which report {str(path)!r} is. End it in .json, .html or .xml (JUnit).")
-        text = _format(name).render(self)
+        text = _format(report_format(path)).render(self)
         with atomic_write(path) as file:
             file.write(f"{text}\n".encode())
 
@@ -59,6 +58,12 @@ class Comparison:
         __tracebackhide__ = True  # pytest then points at the caller
         if not self:
             raise ComparisonError(repr(self))
+
+
+def report_format(path: Path) -> str:
+    if (name := _FORMATS.get(path.suffix.lower())) is None:
+        raise OptionError(f"Cannot tell which report {str(path)!r} is. End it in .json, .html or .xml (JUnit).")
+    return name
 
 
 def _format(name: str) -> ModuleType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 
 from trtkit.tensors import Array, Shape
 
+MOST_PICTURES = 8
 _MOST_DECADES = 12
 _LEAST_DECADE, _MOST_DECADE = -324, 308  # of a float64
 
@@ -28,9 +30,16 @@ class Histogram:
         """From the errors, a part at a time."""
         counts, exact, total = np.zeros(_MOST_DECADE - _LEAST_DECADE + 1, int), 0, 0
         for part in errors:
-            exact, total = exact + int(np.count_nonzero(part == 0)), total + part.size
-            decades = np.log10(part[(part > 0) & (part < np.inf)], dtype=float) - _LEAST_DECADE
-            counts += np.bincount(decades.astype(int), minlength=len(counts))
+            zeros, finite = int(np.count_nonzero(part == 0)), part < np.inf
+            exact, total, left = exact + zeros, total + part.size, int(np.count_nonzero(finite)) - zeros
+            top = math.floor(math.log10(part.max() if finite.all() else part[finite].max())) if left else 0
+            # A few comparisons take a fifth of the time of a logarithm and a count.
+            for decade in range(top, top - _MOST_DECADES, -1):
+                if left:
+                    below = max(int(np.count_nonzero(part < 10.0**decade)) - zeros, 0)
+                    below *= decade > top - _MOST_DECADES + 1
+                    counts[decade - _LEAST_DECADE] += left - below
+                    left = below
         not_finite = total - exact - int(counts.sum())
         if not len(used := np.flatnonzero(counts)):
             return cls(exact, 0, (), not_finite)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any, ClassVar
 
-import ml_dtypes
 import numpy as np
 
-from trtkit.compare.allowance import MOST_MEAN_USE, default_allowance
-from trtkit.errors import OptionError
-from trtkit.precision.names import coarsest
+from trtkit.compare.diagnosis import differences
+from trtkit.compare.findings import Finding
+from trtkit.compare.kinds import INEXACT, kind_of, working_type
+from trtkit.compare.pair import Pair
+from trtkit.compare.parts import index_of, parts
+from trtkit.errors import OptionError, brief
 from trtkit.tensors import Array, as_tensor_names
 
 
@@ -30,113 +33,123 @@ class Validator(abc.ABC):
     def judge(self, reference: Array, candidate: Array, precision: str) -> str | None:
         """What is wrong, or `None`. The arrays have one shape; `precision` is the coarsest that made them."""
 
+    def _label(self) -> str:
+        return type(self).__name__
+
+    def _named_outputs(self) -> Collection[str]:
+        return self.outputs or ()
+
+    def _for_output(self, name: str) -> Validator | None:
+        return self if self.outputs is None or name in self.outputs else None
+
+
+class Measuring(Validator):
+    """One of trtkit's own, which share one pass over the arrays and never write to them."""
+
+    def judge(self, reference: Array, candidate: Array, precision: str) -> str | None:
+        with np.errstate(all="ignore"):
+            finding = self._find(Pair(np.asarray(reference), np.asarray(candidate)), precision)
+        return finding and finding.message
+
+    @abc.abstractmethod
+    def _find(self, pair: Pair, precision: str) -> Finding | None: ...
+
+
+class ByPosition(Measuring):
+    """Compares floats in its own way. Integers, booleans and strings must be equal."""
+
+    def _find(self, pair: Pair, precision: str) -> Finding | None:
+        return self._find_in_floats(pair, precision) if pair.kind in INEXACT else differences(pair)
+
+    @abc.abstractmethod
+    def _find_in_floats(self, pair: Pair, precision: str) -> Finding | None: ...
+
+
+class Finiteness(Measuring):
+    _what: ClassVar[str]
+    _test: ClassVar[np.ufunc]
+
+    def _find(self, pair: Pair, precision: str) -> Finding | None:
+        if pair.finite:
+            return None
+        sides = ("reference", pair.reference), ("candidate", pair.candidate)
+        problems = [f"the {side} has {where}" for side, array in sides if (where := self._where(array))]
+        return Finding("; ".join(problems)) if problems else None
+
+    def _where(self, array: Array) -> str | None:
+        count = start = first = 0
+        for part in parts(array, working_type(array.dtype)) if kind_of(array) in INEXACT else ():
+            found = self._test(part)
+            first = first if count else start + int(found.argmax())
+            count, start = count + int(np.count_nonzero(found)), start + part.size
+        if not count:
+            return None
+        return f"{self._what} in {count} of {array.size} values, first at {list(index_of(first, array.shape))}"
+
 
 @dataclass(frozen=True)
-class NoNaN(Validator):
+class NoNaN(Finiteness):
     """Fails a NaN on either side."""
 
-    def judge(self, reference: Array, candidate: Array, precision: str) -> str | None:
-        return _find(np.isnan, "NaN", reference, candidate)
+    _what, _test = "NaN", np.isnan
 
 
 @dataclass(frozen=True)
-class NoInf(Validator):
+class NoInf(Finiteness):
     """Fails an infinity on either side."""
 
-    def judge(self, reference: Array, candidate: Array, precision: str) -> str | None:
-        return _find(np.isinf, "Inf", reference, candidate)
+    _what, _test = "Inf", np.isinf
 
 
 @dataclass(frozen=True)
-class Tolerance(Validator):
-    """Fails unless `|candidate - reference| <= atol + rtol * |reference|` for every element.
+class Check(Validator):
+    """Your `function(reference, candidate)` as a validator.
 
-    Give either and the other is 0. Give neither and both follow the precision in use and the output's
-    scale. Integers, booleans and strings must be equal, and NaN equals nothing.
+    It passes by returning `True` or nothing, and fails by returning `False` or a message, or by an `AssertionError`.
     """
 
-    _: KW_ONLY
-    atol: float | None = None
-    rtol: float | None = None
+    function: Callable[[Array, Array], Any]
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_tolerance(self.atol, "atol")
-        check_tolerance(self.rtol, "rtol")
+        if not callable(self.function) or isinstance(self.function, type):
+            raise OptionError(
+                "A validator is an object such as NoNaN(), or a function of the reference's and the candidate's "
+                f"array, not {self.function!r}."
+            )
 
     def judge(self, reference: Array, candidate: Array, precision: str) -> str | None:
-        if not _is_inexact(reference):
-            wrong = np.asarray(_comparable(reference) != _comparable(candidate))
-            return _describe(wrong, _peak(wrong), "differ", reference, candidate) if wrong.any() else None
-        precision = precision_of([reference, candidate], precision)
-        wide = np.complex128 if reference.dtype.kind == "c" else np.float64
-        expected, actual = reference.astype(wide), candidate.astype(wide)
-        if (equal := expected == actual).all():
-            return None
-        by_default = self.atol is None and self.rtol is None
-        with np.errstate(all="ignore"):
-            error, finite = np.where(equal, 0, np.abs(actual - expected)), np.where(np.isfinite(expected), expected, 0)
-            if by_default:
-                allowed, rule = default_allowance(finite, precision), f"the default tolerance for {precision}"
-            else:
-                atol, rtol = self.atol or 0, self.rtol or 0
-                allowed, rule = atol + rtol * np.abs(finite), f"atol={atol:g}, rtol={rtol:g}"
-            use = np.where(equal, 0, error / allowed)
-        if (wrong := ~(error <= allowed)).any():
-            at = _peak(np.where(wrong, use, 0))
-            return f"{_describe(wrong, at, f'are outside {rule}', reference, candidate)} (allowed: {allowed[at]:.2g})"
-        if by_default and use.mean() > MOST_MEAN_USE:
-            return f"the mean error of {error.mean():.3g} is more than rounding in {precision} explains"
-        return None
+        answer = self.function(reference, candidate)
+        if answer is None or isinstance(answer, str):
+            return answer
+        if not (isinstance(answer, bool) or getattr(answer, "dtype", None) == np.bool_):
+            raise OptionError(f"{self._label()} returned {answer!r:.80}. Return True, False, a message or nothing.")
+        return None if np.all(answer) else "it returned False"
+
+    def _label(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
 
 
-def check_tolerance(value: float | None, name: str) -> None:
-    if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
-        raise OptionError(f"{name} must be a finite number of at least 0, not {value!r}.")
+def examiner(validator: Validator) -> Callable[[Pair, str], Finding | None]:
+    """How to ask a validator about an output."""
+    if isinstance(validator, Measuring) and type(validator).judge is Measuring.judge:
+        return validator._find
+
+    def ask(pair: Pair, precision: str) -> Finding | None:
+        try:
+            answer: object = validator.judge(pair.reference.copy(), pair.candidate.copy(), precision)
+        except AssertionError as error:
+            return Finding(brief(error))
+        if not isinstance(answer, str | None):  # False might mean "not right" as well as "nothing wrong"
+            raise OptionError(f"{validator._label()}.judge returned {answer!r:.80}. Return what is wrong, or None.")
+        return Finding(answer) if answer else None
+
+    return ask
 
 
-def precision_of(arrays: Sequence[Array], precision: str) -> str:
-    """Floats of 16 bits are as coarse as FP16, whatever arithmetic made them."""
-    narrow = any(_is_inexact(array) and array.itemsize <= 2 for array in arrays)
-    return coarsest([precision, "FP16"]) if narrow else precision
-
-
-def kind_of(array: Array) -> str:
-    """Arrays of different kinds never agree."""
-    if array.dtype.kind == "c":
-        return "complex"
-    if _is_inexact(array):
-        return "float"
-    return {"i": "integer", "u": "integer", "b": "boolean"}.get(array.dtype.kind, "string")
-
-
-def _is_inexact(array: Array) -> bool:
-    return array.dtype.kind in "fc" or array.dtype == ml_dtypes.bfloat16
-
-
-def _comparable(array: Array) -> Array:
-    """TensorFlow gives text as bytes, and ONNX Runtime as `str`."""
-    if kind_of(array) != "string":
-        return array
-    items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
-    return np.fromiter(items, object, len(items)).reshape(array.shape)
-
-
-def _find(test: np.ufunc, what: str, reference: Array, candidate: Array) -> str | None:
-    problems = []
-    for side, array in (("the reference", reference), ("the candidate", candidate)):
-        if _is_inexact(array) and (found := test(array)).any():
-            count = np.count_nonzero(found)
-            problems.append(f"{side} has {what} in {count} of {array.size} values, first at {list(_peak(found))}")
-    return "; ".join(problems) or None
-
-
-def _describe(wrong: Array, at: tuple[int, ...], problem: str, reference: Array, candidate: Array) -> str:
-    return (
-        f"{np.count_nonzero(wrong)} of {wrong.size} values {problem}; "
-        f"at {list(at)} the reference has {reference[at]!s} and the candidate {candidate[at]!s}"
-    )
-
-
-def _peak(array: Array) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmax(array), array.shape)))
+def check_number(value: object, name: str, least: float = 0, most: float = math.inf) -> None:
+    """`None` stands for the default, and passes."""
+    real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if value is not None and not (real and least <= value <= most):  # type: ignore[operator]
+        bounds = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
+        raise OptionError(f"{name} must be a finite number {bounds}, not {value!r}.")

@@ -43,8 +43,7 @@ def iterate_feeds(data: Data, inputs: Inputs, planned: Planned | None = None) ->
 
     Args:
         inputs: The model's. They are empty if no runner declares any.
-        planned: The shapes that a converted graph was built for. Without them this is a conversion, whose loader
-            must run again when a file changes, so files are watched.
+        planned: The shapes that a converted graph was built for.
     """
     check_data(data)
     empty = True
@@ -89,9 +88,9 @@ def _as_paths(items: Iterable[Any]) -> Iterator[Path]:
     return (as_path(item, "Each path in data") for item in items)
 
 
-def _watched(paths: Iterable[Path], planned: Planned | None) -> list[Path]:
+def _watched(paths: Iterable[Path]) -> list[Path]:
     paths = list(paths)
-    for path in paths if planned is None else ():
+    for path in paths:
         watch_path(path)
     return paths
 
@@ -100,14 +99,14 @@ def _feeds(data: Any, inputs: Inputs, planned: Planned | None) -> Iterator[dict[
     if isinstance(data, DataLoader):
         yield from data.for_inputs(inputs, planned)
     elif isinstance(data, ImageFolder):
-        _watched(data.paths(), planned)
+        _watched(data.paths())
         yield from data.feeds(inputs, planned)
     elif _is_dataset(data):
         yield from (_as_feed(element, inputs) for element in data.as_numpy_iterator())
     else:
         for are_paths, items in itertools.groupby(_items(data), _is_path):
             if are_paths:
-                yield from read_paths(_watched(_as_paths(items), planned), inputs, planned or {})
+                yield from read_paths(_watched(_as_paths(items)), inputs, planned or {})
             else:
                 yield from (_as_feed(item, inputs) for item in items)
 

@@ -7,6 +7,7 @@ import inspect
 import os
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
@@ -61,6 +62,11 @@ class Loader(abc.ABC, Generic[T]):
         """Store checked options while the loader is being made."""
         vars(self).update(fields)
 
+    def _is_at_hand(self) -> bool:
+        """Whether another process should get the value rather than the recipe."""
+        with self._memo.lock:
+            return self._memo.last is not None and _all_hold(self._memo.last[1])
+
     def _current(self) -> T:
         memo = self._memo
         with memo.lock:
@@ -69,6 +75,16 @@ class Loader(abc.ABC, Generic[T]):
                 with recording() as checks:
                     memo.last = self._load(), checks
             return memo.last[0]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Loaded(Loader[T]):
+    """Stands in for a loader that has run in another process."""
+
+    value: T
+
+    def _load(self) -> T:
+        return self.value
 
 
 def _all_hold(checks: list[Unchanged]) -> bool:

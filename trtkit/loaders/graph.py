@@ -6,18 +6,20 @@ import contextlib
 import copy
 import gc
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from trtkit.data import check_data, iterate_feeds
-from trtkit.feeds import Feed, FeedChecker
+from trtkit.data import Data, check_data, iterate_feeds
+from trtkit.feeds import FeedChecker
 from trtkit.files import PathLike, as_path
 from trtkit.garbage import collecting_only_new_objects
 from trtkit.graph.options import Options, ShapeOption, ShapePlan, as_shape_plan
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.loaders.base import Loader, Source, check_path_source, check_source, resolve, resolve_path
 from trtkit.loaders.onnx import as_onnx, check_model_source, resolve_model
+from trtkit.loaders.tf import with_tf_loader
+from trtkit.progress import progress
 from trtkit.tensors import Shape, TensorSpec, as_names, by_public_name
 from trtkit.tf.graph import TfGraph
 from trtkit.watch import watch_path
@@ -45,7 +47,7 @@ class CreateTrtGraph(Loader[TrtGraph]):
     _: KW_ONLY
     precision: str = "FP32"
     input_shapes: Mapping[str, ShapeOption] | None = None
-    data: Iterable[Feed] | None = None
+    data: Data | None = None
     minimum_segment_size: int = 3
     exclude: Sequence[str] = ()
     lower: bool = True
@@ -57,7 +59,7 @@ class CreateTrtGraph(Loader[TrtGraph]):
         check_model_source(self.model, "CreateTrtGraph")
         options = Options(self.precision, self.minimum_segment_size, self.lower, self.on_new_shape)
         self._set(_options=options, _stated=as_shape_plan(self.input_shapes), precision=options.precision)
-        self._set(exclude=as_names(self.exclude, "exclude"))
+        self._set(exclude=as_names(self.exclude, "exclude"), model=with_tf_loader(self.model))
         if self.data is not None:
             check_data(self.data)
         if isinstance(self.data, Iterator):  # it must serve again when the model changes
@@ -75,7 +77,7 @@ class CreateTrtGraph(Loader[TrtGraph]):
         from trtkit.trt.builder import Builder
         from trtkit.trt.library import find_tensorrt
 
-        with Builder(find_tensorrt()) as builder, contextlib.ExitStack() as stack:
+        with Builder(find_tensorrt()) as builder, progress("Converting"), contextlib.ExitStack() as stack:
             source = resolve_model(self.model, "CreateTrtGraph")
             stack.enter_context(collecting_only_new_objects())
             inputs = source.inputs if isinstance(source, TfGraph) else declared_ends(source)[0]

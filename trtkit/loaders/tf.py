@@ -114,6 +114,9 @@ class LoadKeras(Loader[TfGraph]):
         watch_path(path)
         return from_keras(read_keras(path), self.input_signature)
 
+    def _is_at_hand(self) -> bool:
+        return is_keras_model(self.model_or_path) or super()._is_at_hand()  # custom layers do not pickle
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LoadTfFunction(Loader[TfGraph]):
@@ -139,6 +142,9 @@ class LoadTfFunction(Loader[TfGraph]):
 
         return from_function(_check_tf_function(resolve(self.function)), self.input_signature)
 
+    def _is_at_hand(self) -> bool:
+        return is_tf_function(self.function) or super()._is_at_hand()
+
 
 def _check_tf_function(value: object) -> object:
     if not is_tf_function(value):
@@ -155,11 +161,16 @@ def check_tf_source(source: object, what: str) -> None:
     check_source(source, what, is_tf_model, "a TensorFlow model", advice)
 
 
+def with_tf_loader(source: Any) -> Any:
+    """The loader that a bare TensorFlow model implies. Any other source stays as it is."""
+    if is_keras_model(source):
+        return LoadKeras(source)
+    if is_tf_function(source):
+        return LoadTfFunction(source)
+    return LoadFrozenGraph(source) if _is_graph_def(source) else source
+
+
 def resolve_tf(source: object, what: str) -> TfGraph:
     model = resolve(source)
     check_tf_source(model, what)
-    if is_keras_model(model):
-        return LoadKeras(model)()
-    if is_tf_function(model):
-        return LoadTfFunction(model)()
-    return LoadFrozenGraph(model)() if _is_graph_def(model) else model
+    return resolve(with_tf_loader(model))

@@ -12,7 +12,7 @@ from typing import Any, Self
 from trtkit.cutoffs import Cutoffs
 from trtkit.errors import OptionError, RunError
 from trtkit.feeds import Feed, FeedChecker
-from trtkit.tensors import Arrays, Shape, TensorSpec
+from trtkit.tensors import Arrays, Shape, ShapeRange, TensorSpec
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Activation:
     # For a runner that works in the background: begins a call, whose result waits for the outputs.
     start: Callable[[Arrays], Callable[[], Arrays]] | None = None
     cutoffs: Cutoffs | None = None
+    planned_shapes: Mapping[str, tuple[ShapeRange, ...]] = field(default_factory=dict)
 
 
 class Runner(abc.ABC):
@@ -95,6 +96,11 @@ class Runner(abc.ABC):
     def typical_shapes(self) -> dict[str, Shape]:
         """The input shapes that the runner is tuned for, where it has any."""
         return dict(self._active().typical_shapes)
+
+    @property
+    def planned_shapes(self) -> dict[str, tuple[ShapeRange, ...]]:
+        """The input shapes that the runner's engines were built for, where it has any."""
+        return dict(self._active().planned_shapes)
 
     @property
     def cutoffs(self) -> Cutoffs | None:

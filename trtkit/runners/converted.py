@@ -44,11 +44,10 @@ class _GraphRunner(Runner):
 
         pipeline = Pipeline(graph, open_engine)
         cleanup.callback(pipeline.close)
-        typical = {name: ranges[0].opt for name, ranges in graph.program.shapes.items()}
+        planned, cutoffs = graph.program.shapes, graph.program.cutoffs
+        typical = {name: ranges[0].opt for name, ranges in planned.items()}
         check, start = FeedChecker(graph.accepts), pipeline.start if self._works_in_background else None
-        return Activation(
-            graph.inputs, graph.outputs, pipeline.run, precision, typical, check, start, graph.program.cutoffs
-        )
+        return Activation(graph.inputs, graph.outputs, pipeline.run, precision, typical, check, start, cutoffs, planned)
 
 
 class TrtRunner(_GraphRunner):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from trtkit.errors import FeedError, OptionError, RunError
-from trtkit.feeds import Feed, as_array
+from trtkit.errors import OptionError, RunError
+from trtkit.feeds import as_arrays
 from trtkit.runners.base import Activation, Runner
 from trtkit.tensors import Arrays, TensorSpec, by_public_name
 
@@ -41,13 +42,10 @@ class FunctionRunner(Runner):
 
         def run(feed: Arrays) -> Arrays:
             result = self._function({name: array.copy() for name, array in feed.items()})
-            result = by_public_name(result, f"The result of {self.name}", RunError)
-            outputs = {name: as_array(name, value).copy() for name, value in result.items()}
+            arrays = as_arrays(result, f"The result of {self.name}", RunError)
+            outputs = {name: array.copy() for name, array in arrays.items()}
             specs.update({name: TensorSpec(array.dtype, array.shape) for name, array in outputs.items()})
             return outputs
 
-        return Activation(self._inputs, specs, run, check=None if self._inputs else _as_arrays)
-
-
-def _as_arrays(feed: Feed) -> Arrays:
-    return {name: as_array(name, value) for name, value in by_public_name(feed, "A feed", FeedError).items()}
+        check = None if self._inputs else functools.partial(as_arrays, what="A feed")
+        return Activation(self._inputs, specs, run, check=check)

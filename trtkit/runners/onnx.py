@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtkit.loaders.onnx import as_onnx, check_model_source, resolve_model
+from trtkit.loaders.tf import with_tf_loader
 from trtkit.runners.base import Activation, Runner
 from trtkit.tensors import Arrays, by_public_name, public_name
 
@@ -19,6 +20,9 @@ class OnnxRunner(Runner):
         super().__init__(name=name)
         check_model_source(model, "OnnxRunner")
         self._source = model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_source": with_tf_loader(self._source)}  # which can travel frozen
 
     def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
         from trtkit.onnx.io import declared_ends, serialize

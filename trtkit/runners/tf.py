@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtkit.errors import NoGpuError, RunError, brief
-from trtkit.loaders.tf import check_tf_source, resolve_tf
+from trtkit.loaders.tf import check_tf_source, resolve_tf, with_tf_loader
 from trtkit.runners.base import Activation, Runner
 from trtkit.tensors import Arrays
 
@@ -20,6 +20,9 @@ class TfRunner(Runner):
         super().__init__(name=name)
         check_tf_source(graph, "TfRunner")
         self._source, self._gpu = graph, gpu
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_source": with_tf_loader(self._source)}  # which can travel frozen
 
     def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
         from trtkit.tf.runtime import import_graph, session, tf

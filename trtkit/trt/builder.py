@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
-import signal
 import subprocess
-import sys
 import tempfile
 from typing import Self
 
 import onnx.parser
 
 from trtkit.errors import NoEngineError, brief
+from trtkit.processes import ending, start_python
 from trtkit.trt.library import TensorRT
 from trtkit.trt.protocol import Refusal, Request, receive, send
 
@@ -61,15 +59,15 @@ class Builder:
 
     def _recover(self) -> Refusal:
         code = self._child.wait()
-        ending = (signal.strsignal(-code) if code < 0 else None) or f"exit status {code}"
         if not self._ready:
             self._log.seek(0)
-            raise self._unusable(f"its process ended with {ending}: {self._log.read()[-600:].decode(errors='replace')}")
+            said = self._log.read()[-600:].decode(errors="replace")
+            raise self._unusable(f"its process ended with {ending(code)}: {said}")
         if code == -9:  # SIGKILL says nothing about the model
             raise NoEngineError("TensorRT's builder was killed, most likely for lack of memory. Free some.")
         self._stop()
         self._start()
-        return Refusal(f"it crashes TensorRT ({ending})")
+        return Refusal(f"it crashes TensorRT with {ending(code)}")
 
     def _unusable(self, cause: str) -> NoEngineError:
         advice = "Install it again" if self.library.compiles_at_run_time else "It needs a GPU and its driver to build"
@@ -81,13 +79,8 @@ class Builder:
     def _start(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by _stop)
         self._ready = False
-        self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trtkit.trt.worker", self.library.package],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        )
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
+        self._child = start_python("trtkit.trt.worker", self.library.package, **streams)
 
     def _stop(self) -> None:
         self._child.kill()

@@ -8,6 +8,7 @@ import os
 import sys
 from typing import Any
 
+from trtkit.processes import forbid_core_dumps
 from trtkit.trt.error_log import tidy
 from trtkit.trt.library import TensorRT, find_tensorrt
 from trtkit.trt.protocol import Refusal, Request, receive, send
@@ -57,10 +58,7 @@ def _parser_reason(error: Any) -> str:
 def main(package: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # TensorRT prints to standard output
-    with contextlib.suppress(ImportError):
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are expected, and a dump is gigabytes
+    forbid_core_dumps()
     library = find_tensorrt(package)
     send(replies, None)
     with contextlib.suppress(EOFError):

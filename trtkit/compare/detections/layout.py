@@ -8,7 +8,7 @@ import numpy as np
 
 from trtkit.compare.detections.image import BOXES, CLASSES, COUNT, RAW_BOXES, RAW_SCORES, SCORES, Image
 from trtkit.compare.detections.raw import Raw
-from trtkit.compare.validators import kind_of
+from trtkit.compare.kinds import kind_of
 from trtkit.tensors import Array, Arrays
 
 RAW = (RAW_BOXES, RAW_SCORES)

@@ -14,7 +14,12 @@ from trtkit.compare.detections.boxes import in_unit_range
 from trtkit.compare.detections.image import BOXES, CLASSES, COUNT, MASKS, RAW_BOXES, RAW_SCORES, SCORES, Judge, Problem
 from trtkit.compare.detections.layout import RAW, Malformed, fits, image_pairs
 from trtkit.compare.detections.margins import DEFAULTS, Margins
-from trtkit.compare.validators import Tolerance, Validator, check_tolerance, precision_of
+from trtkit.compare.detections.pictures import Judged
+from trtkit.compare.findings import Finding
+from trtkit.compare.kinds import precision_of
+from trtkit.compare.pair import Pair
+from trtkit.compare.tolerance import Tolerance
+from trtkit.compare.validators import Measuring, check_number
 from trtkit.cutoffs import Cutoffs
 from trtkit.errors import OptionError, suggestion
 from trtkit.tensors import Array, Arrays, as_count, public_name
@@ -26,7 +31,7 @@ _UNKNOWN = Cutoffs(None, None, None, None, two_stage=False)
 
 
 @dataclass(frozen=True)
-class Detections(Validator):
+class Detections(Measuring):
     """Matches each image's boxes as sets, and excuses a missing one only within tolerance of a cut-off.
 
     Attributes:
@@ -37,6 +42,7 @@ class Detections(Validator):
         score_tolerance: For a score's logit. A probability may move by a quarter of this at most.
         mask_tolerance: For a mask's summed error, as a share of its sum.
         max_unmatched: How many detections of an image, on both sides together, may go unmatched with no excuse.
+        box_order: `"yxyx"` or `"xyxy"`, for drawing only. By default boxes in pixels are `"xyxy"`.
     """
 
     _: KW_ONLY
@@ -54,6 +60,7 @@ class Detections(Validator):
     score_tolerance: float | None = None
     mask_tolerance: float | None = None
     max_unmatched: int = 0
+    box_order: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,31 +76,34 @@ class Detections(Validator):
             if options[option] is not None:
                 as_count(options[option], option, least=1)
         for option in ("box_tolerance", "score_tolerance", "mask_tolerance"):
-            check_tolerance(options[option], option)
+            check_number(options[option], option)
         as_count(self.max_unmatched, "max_unmatched", least=0)
+        if self.box_order not in (None, "yxyx", "xyxy"):
+            raise OptionError(f"box_order must be 'yxyx' or 'xyxy', not {self.box_order!r}.")
         if not isinstance(self.two_stage, bool | None):
             raise OptionError(f"two_stage must be True or False, not {self.two_stage!r}.")
 
-    def judge(self, reference: Array, candidate: Array, precision: str) -> str | None:
+    def _find(self, pair: Pair, precision: str) -> Finding | None:
         """Judge a one-stage detector's raw output, whose rows are anchors and keep their places."""
-        return Tolerance().judge(reference, candidate, precision)
+        return Tolerance()._find(pair, precision)
 
     def judge_sets(
         self, reference: Arrays, candidate: Arrays, precision: str, cutoffs: Cutoffs | None
-    ) -> tuple[dict[str, list[str]], list[str]]:
-        """What is wrong with each output that it matches as a set; and the outputs that are left to `judge`."""
+    ) -> tuple[dict[str, list[str]], list[str], list[Judged]]:
+        """What is wrong with each output that it matches as a set; the outputs left to `judge`; and the images."""
         names = self._names(reference, candidate)
         expected, actual = ({role: side[name] for role, name in names.items()} for side in (reference, candidate))
         cutoffs = self._cutoffs(cutoffs, expected, actual)
         judged = [role for role, name in names.items() if self.outputs is None or name in self.outputs]
         anchors = [role for role in judged if role in RAW and not cutoffs.two_stage]
         verdicts: dict[str, list[str]] = {names[role]: [] for role in judged if role not in anchors}
+        images: list[Judged] = []
         if verdicts:
             with np.errstate(all="ignore"):  # NaN matches nothing, and needs no warning
-                for role, message in self._problems(expected, actual, judged, precision, cutoffs):
+                for role, message in self._problems(expected, actual, judged, precision, cutoffs, images):
                     # A detection with no match is wrong in every output, whichever of them are judged.
                     verdicts[names[role] if names.get(role) in verdicts else next(iter(verdicts))].append(message)
-        return verdicts, [names[role] for role in anchors]
+        return verdicts, [names[role] for role in anchors], images
 
     def _names(self, reference: Arrays, candidate: Arrays) -> dict[str, str]:
         """The outputs to read, by the API's name for each. Those of another layout are left to other validators."""
@@ -149,8 +159,15 @@ class Detections(Validator):
         )
 
     def _problems(
-        self, expected: Arrays, actual: Arrays, judged: list[str], precision: str, cutoffs: Cutoffs
+        self,
+        expected: Arrays,
+        actual: Arrays,
+        judged: list[str],
+        precision: str,
+        cutoffs: Cutoffs,
+        images: list[Judged],
     ) -> Iterator[Problem]:
+        """Adds each image to `images`."""
         try:
             pairs = image_pairs(expected, actual)
         except Malformed as error:
@@ -166,9 +183,10 @@ class Detections(Validator):
             compared = [role for role in reference.rows if role in judged or role == BOXES]
             margins = self._margins(precision, reference.found(BOXES))
             judge = Judge(reference, candidate, compared, cutoffs, margins, precision, self.max_unmatched, advice)
-            for role, message in judge.problems():
-                if role != COUNT or COUNT in judged:
-                    yield role, f"in image {index}, {message}" if len(pairs) > 1 else message
+            problems = [(role, message) for role, message in judge.problems() if role != COUNT or COUNT in judged]
+            images.append(Judged(reference, candidate, bool(problems)))
+            for role, message in problems:
+                yield role, f"in image {index}, {message}" if len(pairs) > 1 else message
 
 
 def _advice(cutoffs: Cutoffs, outputs: Arrays) -> str:

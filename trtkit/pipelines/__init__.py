@@ -1,0 +1,1 @@
+"""Checks that run inside tests and training loops."""

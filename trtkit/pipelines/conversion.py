@@ -1,0 +1,104 @@
+"""Convert a model and check it against its source, in one call."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from trtkit.compare.comparator import AnyValidator, Comparator
+from trtkit.compare.comparison import Comparison
+from trtkit.data import DataLoader
+from trtkit.errors import OptionError, suggestion
+from trtkit.files import PathLike
+from trtkit.loaders.graph import CreateTrtGraph
+from trtkit.loaders.onnx import resolve_model
+from trtkit.optional import require
+from trtkit.runners.base import Runner
+from trtkit.runners.converted import CpuRunner, TrtRunner, has_gpu
+from trtkit.runners.onnx import OnnxRunner
+from trtkit.runners.tf import TfRunner
+from trtkit.tf.graph import TfGraph
+
+_RUN_OPTIONS = ("warm_up", "isolate", "timeout", "start_timeout", "executor")
+
+
+class ConversionCheck:
+    """How to convert, and what to hold the result to. Bad options raise at once."""
+
+    def __init__(
+        self,
+        data: Any = None,
+        *,
+        validators: Sequence[AnyValidator] | Comparator | None = None,
+        runner: Callable[[Any], Runner] | None = None,
+        **options: Any,
+    ) -> None:
+        known = [*_RUN_OPTIONS, *inspect.signature(CreateTrtGraph.__init__).parameters.keys() - {"self", "model"}]
+        for name in options.keys() - known:
+            raise OptionError(f"{name!r} is not an option. {suggestion(name, [*known, 'validators', 'runner'])}")
+        if not (runner is None or callable(runner)):
+            raise OptionError(f"runner must be a class such as CpuRunner or TrtRunner, not {runner!r}.")
+        # One array is one feed. Both the conversion and the comparison read the data, and a callback often.
+        self._data = [data] if isinstance(data, np.ndarray) else list(data) if isinstance(data, Iterator) else data
+        self._comparator = validators if isinstance(validators, Comparator) else Comparator(validators)
+        self._runner = runner
+        self._run_options = {name: options.pop(name) for name in _RUN_OPTIONS if name in options}
+        # Noise would only pin the open sizes.
+        self._options: dict[str, Any] = options | {
+            "data": None if isinstance(data, DataLoader) and not data.shapes else self._data
+        }
+        CreateTrtGraph(lambda: None, **self._options)
+
+    def __call__(self, model: Any) -> tuple[CreateTrtGraph, Comparison]:
+        source = resolve_model(model, "The check of a conversion")
+        converted = CreateTrtGraph(source, **self._options)
+        converted()
+        reference = TfRunner(source) if isinstance(source, TfGraph) else OnnxRunner(source)
+        candidate = (self._runner or (TrtRunner if has_gpu() else CpuRunner))(converted)
+        return converted, self._comparator.run([reference, candidate], self._data, **self._run_options)
+
+
+def check_conversion(model: Any, data: Any = None, **options: Any) -> Comparison:
+    """Convert a TensorFlow or ONNX model, and compare the result with it.
+
+    Args:
+        data: As for `Comparator.run`. It also gives the shapes to build for.
+        options: `validators`, as a list or a `Comparator`; `runner`, by default `TrtRunner` if there is a GPU and
+            else `CpuRunner`; and those of `CreateTrtGraph` and `Comparator.run`.
+    """
+    return ConversionCheck(data, **options)(model)[1]
+
+
+def assert_converts(model: Any, data: Any = None, **options: Any) -> None:
+    """`check_conversion` as an assertion."""
+    __tracebackhide__ = True  # pytest then points at the caller
+    check_conversion(model, data, **options).raise_if_failed()
+
+
+def keras_callback(
+    data: Any = None,
+    *,
+    every: int = 1,
+    stop_on_failure: bool = True,
+    save_to: PathLike | None = None,
+    report_to: PathLike | None = None,
+    input_signature: Any = None,
+    **options: Any,
+) -> Any:
+    """A callback for `model.fit` that runs `check_conversion`. Its `comparisons` holds the verdicts by epoch.
+
+    Args:
+        every: How many epochs lie between two checks. The weights that `fit` ends with are always checked.
+        stop_on_failure: Whether a failed check raises `ComparisonError` out of `fit`.
+        save_to: Where to save the `TrtGraph`, only if it passed. `{epoch}` in a path stands for the epoch, from 1.
+        report_to: Where to save the `Comparison`.
+        input_signature: As for `LoadKeras`.
+    """
+    check = ConversionCheck(data, **options)
+    require("keras", "tensorflow")
+    from trtkit.pipelines.callback import ExportCheck
+
+    return ExportCheck(check, every, stop_on_failure, save_to, report_to, input_signature)

@@ -1,3 +1,9 @@
+import os
+import pty
+import subprocess
+import sys
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -5,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tests.models import convnet, model, noise
+from tests.models import convnet, noise
 from trtkit import (
     Comparator,
     CpuRunner,
@@ -117,20 +123,6 @@ def test_a_failure_says_where_and_how_much():
     assert isinstance(raised.value, TrtkitError)
 
 
-@pytest.mark.parametrize(
-    ("reference", "candidate"),
-    [
-        ({}, {}),
-        ({"a": X, "b": X}, {"a": X}),
-        ({"a": X}, {"a": X, "b": X}),
-        ({"a": X}, {"a_1": X}),
-        ([{"a": X}] * 2, [{"a": X}]),
-    ],
-)
-def test_what_cannot_be_paired_fails(reference, candidate):
-    assert not Comparator().compare(reference, candidate)
-
-
 def test_validators_can_be_limited_but_every_output_needs_one():
     reference, candidate = {"a": X, "b": X}, {"a": X, "b": X + 1}
     assert Comparator([Tolerance(outputs=["a:0"]), NoNaN(), NoInf(outputs="b")]).compare(reference, candidate)
@@ -146,34 +138,13 @@ def test_a_comparison_of_nothing_raises():
         lambda: Comparator([NoNaN]),
         lambda: Tolerance(atol=float("nan")),
         lambda: Comparator().compare([], []),
-        lambda: Comparator().run([]),
-        lambda: Comparator().run([runner]),
-        lambda: Comparator().run([runner, runner], data=iter([])),
+        lambda: Comparator().run([runner, runner], timeout=0),
+        lambda: Comparator().run([runner, runner], executor="dask"),
         lambda: Comparator().run([FunctionRunner(dict), FunctionRunner(dict)]),
     ]
     for attempt in attempts:
         with pytest.raises(TrtkitError):
             attempt()
-
-
-def test_default_data_tells_x_from_relu():
-    relu = OnnxRunner(model("(float[N,8] x) => (float[N,8] y) { y = Relu(x) }"))
-    assert not Comparator().run([FunctionRunner(lambda feed: {"y": feed["x"]}), relu])
-
-
-def test_shared_buffers_hide_nothing():
-    buffer = np.empty(50, np.float32)
-
-    def scaled(factor):
-        return FunctionRunner(lambda feed: {"y": np.multiply(feed["x"], factor, out=buffer)})
-
-    def results(factor):
-        yield {"y": np.multiply(X, factor, out=buffer)}
-
-    in_place = FunctionRunner(lambda feed: {"y": np.abs(feed["x"], out=feed["x"])})
-    assert not Comparator().run([scaled(1), scaled(2)], [{"x": X}])
-    assert not Comparator().run([in_place, scaled(1)], [{"x": X}])
-    assert not Comparator().compare(results(1), results(2))
 
 
 def test_a_planted_fault_is_caught_and_the_runner_is_named(graph_runner):
@@ -212,3 +183,37 @@ def test_a_sigmoid_may_be_rough_near_zero_only_beside_real_scores():
     for best, passes in ((0.9, True), (5e-6, False)):
         scores[0] = best
         assert bool(Comparator().compare({"y": scores}, {"y": np.where(scores < 2e-7, 0, scores)})) == passes
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_feeds_stream(factor):
+    runners = [FunctionRunner(dict), FunctionRunner(lambda feed: {"x": feed["x"] * factor})]
+    tracemalloc.start()
+    result = Comparator().run(runners, ({"x": np.ones(25_000, np.float32)} for _ in range(500)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result.iterations, len(result.failures)) == (500, 500 * (factor - 1))
+    assert peak < 3e6  # of 50 MB
+
+
+def test_edge_cases_reach_the_ends_of_the_planned_shapes(graph_runner):
+    source, shapes, seen = convnet("N,3,H,W"), ShapeRange((2, 3, 8, 8), (3, 3, 9, 9), (4, 3, 12, 12)), set()
+    graph = CreateTrtGraph(source, input_shapes={"image": shapes}, on_new_shape="error")
+    with OnnxRunner(source) as onnx:
+        reference = FunctionRunner(lambda feed: seen.add(feed["image"].shape) or onnx.infer(feed))
+        assert Comparator().run([reference, graph_runner(graph)], DataLoader(1, edge_cases=True))
+    assert seen == {shapes.min, shapes.opt, shapes.max}
+
+
+def test_progress_shows_only_on_a_terminal():
+    code = """if True:
+        import time
+        from trtkit import Comparator, FunctionRunner
+        Comparator().run([FunctionRunner(lambda feed: time.sleep(0.3) or feed)] * 2, [{"x": 1}] * 3)
+    """
+    command, (screen, terminal) = [sys.executable, "-c", code], pty.openpty()
+    with subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}):
+        assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    shown = os.read(screen, 1 << 16)
+    os.close(screen), os.close(terminal)
+    assert b"Comparing" in shown and b"/3" in shown

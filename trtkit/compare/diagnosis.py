@@ -49,11 +49,11 @@ def _element(pair: Pair, place: int, allowed: float) -> Element:
     if pair.reference.dtype.char in "gG" or pair.candidate.dtype.char in "gG":  # Python has no long double
         expected, actual = (complex(x) if pair.kind == "complex" else float(x) for x in (expected, actual))
     error = None if pair.kind in ("string", "boolean") else abs(actual - expected)
-    return Element(index_of(place, pair.reference.shape), expected, actual, error, float(allowed))
+    return Element(index_of(place, pair.reference.shape), expected, actual, error, float(f"{allowed:.7g}"))
 
 
 def details(pair: Pair, wrong: int, worst: Worst, errors: Iterable[Array], passing: Mapping[str, float]) -> Details:
-    size, elements = pair.reference.size, worst.elements(pair)
+    size, elements = pair.reference.size, worst.elements(pair)[: wrong or None]
     if pair.kind in ("string", "boolean"):
         return Details(wrong, size, elements)
     sides = _statistics(pair.reference), _statistics(pair.candidate)

@@ -6,6 +6,7 @@ import contextlib
 import io
 import json
 import math
+import re
 import struct
 import tempfile
 import threading
@@ -97,9 +98,9 @@ class ResultsReader:
         with self.checking():
             self.size = file.seek(0, io.SEEK_END)
             file.seek(0)
-            if not (opening := file.readline(64)).startswith(_OPENING):
+            if not (opening := re.fullmatch(_OPENING + rb"([1-9]\d*)\n", file.readline(64))):
                 raise ValueError("it does not begin as they do")
-            if (version := int(opening.removeprefix(_OPENING))) > _FORMAT:
+            if (version := int(opening[1])) > _FORMAT:
                 raise FileError(
                     f"These results have format {version}, from a newer trtkit than {__version__}. Upgrade trtkit."
                 )

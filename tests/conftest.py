@@ -1,4 +1,6 @@
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,6 +24,11 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRTKIT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_engines_from_other_tests(private_cache):
+    shutil.rmtree(Path(os.environ["TRTKIT_CACHE_DIR"], "engines-v1"), ignore_errors=True)
 
 
 @pytest.fixture(params=["CpuRunner", pytest.param("TrtRunner", marks=pytest.mark.gpu)])

@@ -75,7 +75,9 @@ def reasons(graph):
 
 
 def engine_ops(graph):
-    return [node.op_type for step in graph.program.steps for node in onnx.load_from_string(step.model).graph.node]
+    return [
+        node.op_type for step in graph.program.steps for node in onnx.load_from_string(step.model.content).graph.node
+    ]
 
 
 def python(code, *arguments):

@@ -26,7 +26,8 @@ from .errors import (
 from .graph.report import Fallback, Report, Segment
 from .graph.trt_graph import TrtGraph
 from .loaders.base import Loader
-from .loaders.graph import CreateTrtGraph, LoadTrtGraph, SaveTrtGraph
+from .loaders.conversion import CreateTrtGraph
+from .loaders.graph import LoadEngine, LoadPlugins, LoadTrtGraph, SaveEngines, SaveTrtGraph
 from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
 from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction
 from .pipelines.conversion import assert_converts, check_conversion, keras_callback
@@ -57,9 +58,11 @@ __all__ = [
     "FileError",
     "FunctionRunner",
     "ImageFolder",
+    "LoadEngine",
     "LoadFrozenGraph",
     "LoadKeras",
     "LoadOnnx",
+    "LoadPlugins",
     "LoadSavedModel",
     "LoadTfFunction",
     "LoadTrtGraph",
@@ -76,6 +79,7 @@ __all__ = [
     "RunError",
     "RunResults",
     "Runner",
+    "SaveEngines",
     "SaveOnnx",
     "SaveTrtGraph",
     "Segment",

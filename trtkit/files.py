@@ -20,6 +20,7 @@ KERAS_MODEL = "a Keras model: load it with LoadKeras"
 ONNX_MODEL = "an ONNX model: load it with LoadOnnx"
 FROZEN_GRAPH = "a TensorFlow graph: load it with LoadFrozenGraph"
 TRT_GRAPH = "a saved TrtGraph: load it with LoadTrtGraph"
+ENGINE = "a TensorRT engine: load it with LoadEngine"
 RUN_RESULTS = "saved RunResults: load them with RunResults.load"
 
 _LARGEST_PROTOBUF = 2**31
@@ -35,7 +36,7 @@ _OPENINGS = [
     (rb"PK\x03\x04.{26}(metadata|config)\.json|\x89HDF", KERAS_MODEL),
     (rb"PK\x03\x04", "a zip archive or a PyTorch checkpoint: unpack it, or export it to ONNX"),
     (rb"trtkit results ", RUN_RESULTS),
-    (rb"[fv]trt", "a bare TensorRT engine: convert the model that it came from"),
+    (rb"[fv]trt", ENGINE),
     (rb".{4}TFL3", "a TensorFlow Lite model: convert the model that it came from"),
     (rb"\x08\x01\x12|saved_model_schema_version", SAVED_MODEL),
     (rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]", ONNX_MODEL),

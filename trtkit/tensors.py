@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
@@ -144,3 +146,11 @@ def as_count(value: SupportsIndex, what: str, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, SupportsIndex) or operator.index(value) < least:
         raise OptionError(f"{what} must be a whole number of at least {least}, not {value!r}.")
     return operator.index(value)
+
+
+def check_number(value: object, name: str, least: float = 0, most: float = math.inf) -> None:
+    """`None` stands for the default, and passes."""
+    real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if value is not None and not (real and least <= value <= most):  # type: ignore[operator]
+        bounds = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
+        raise OptionError(f"{name} must be a finite number {bounds}, not {value!r}.")

@@ -57,13 +57,17 @@ def test_damage_is_refused_or_harmless(saved, tmp_path, place, truncate):
         assert "damaged" in str(error)
     else:  # a byte that zip files do not use
         assert not truncate
-        assert (graph.plans, graph.report, graph.source) == (saved[1].plans, saved[1].report, saved[1].source)
+        assert (graph.plans, graph.report, graph.source.content) == (
+            saved[1].plans,
+            saved[1].report,
+            saved[1].source.content,
+        )
 
 
 def test_other_files_are_named(tmp_path):
     onnx.save(convnet(), tmp_path / "model.onnx")
     with zipfile.ZipFile(tmp_path / "newer", "w") as archive:
-        archive.writestr("trtkit.json", json.dumps({"format": 3}))
+        archive.writestr("trtkit.json", json.dumps({"format": 99}))
     for name, message in {"model.onnx": "LoadOnnx", "newer": "Upgrade trtkit", "missing": "does not exist"}.items():
         with pytest.raises(FileError, match=message):
             LoadTrtGraph(tmp_path / name)()

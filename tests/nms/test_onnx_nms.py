@@ -86,7 +86,7 @@ def test_only_a_crowded_image_takes_the_standby_engine():
     (step,) = graph.program.steps
     assert (graph.report.engines, len(graph.plans)) == (2, 2)
     assert "Loop" not in engine_ops(graph)
-    with OnnxRunner(onnx.load_from_string(step.model)) as fast:
+    with OnnxRunner(onnx.load_from_string(step.model.content)) as fast:
         flags = {
             kind: fast.infer(feed((kind, 0), 1, 1, 3000))[step.exact]
             for kind in ("scattered", "quiet", "crowded", "chain")

@@ -20,7 +20,7 @@ def kept(graph):
 def test_fp16_casts_only_at_the_ends(graph_runner):
     graph = fp16(convnet())
     assert engine_ops(graph) == ["Cast", "Conv", "Relu", "GlobalMaxPool", "Flatten", "MatMul", "Cast"]
-    onnx.checker.check_model(graph.program.steps[0].model, full_check=True)
+    onnx.checker.check_model(graph.program.steps[0].model.content, full_check=True)
     assert graph.outputs["logits"].dtype == graph.inputs["image"].dtype == np.float32
     assert_agrees(convnet(), graph_runner(graph))
     assert not Comparator([Tolerance(rtol=1e-5)]).run([OnnxRunner(convnet()), graph_runner(graph)])
@@ -94,7 +94,7 @@ def test_resize_keeps_its_scales_in_fp32(graph_runner):
 def test_fallbacks_run_in_fp32(graph_runner):
     source = sandwich("middle = Det(c)")
     graph = fp16(source)
-    assert [node.op_type for node in onnx.load_from_string(graph.program.steps[1].model).graph.node] == ["Det"]
+    assert [node.op_type for node in onnx.load_from_string(graph.program.steps[1].model.content).graph.node] == ["Det"]
     assert_agrees(source, graph_runner(graph), [{"x": np.stack([np.eye(3, dtype="f") * 4 - 2] * 2)}])
 
 

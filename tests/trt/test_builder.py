@@ -4,11 +4,12 @@ import pytest
 
 from tests.models import convnet, python
 from trtkit import CreateTrtGraph, NoEngineError, OptionError
+from trtkit.onnx.packing import pack
 from trtkit.trt.builder import Builder
 from trtkit.trt.library import find_tensorrt
 from trtkit.trt.protocol import Request
 
-MODEL = convnet().SerializeToString()
+MODEL = pack(convnet())
 
 
 def test_a_crash_is_a_refusal_and_the_next_build_works():

@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from trtkit.trt import kernel_cache
 from trtkit.trt.kernel_cache import KernelCache
 
 
@@ -27,7 +26,7 @@ def test_a_damaged_entry_is_ignored(folder):
 
 
 def test_the_least_recently_used_go_first(folder, monkeypatch):
-    monkeypatch.setattr(kernel_cache, "_MOST_BYTES", 250)
+    monkeypatch.setenv("TRTKIT_CACHE_GB", str(20 * 250 / 2**30))
     for plan in (b"a", b"b"):
         KernelCache(plan, "A").write(bytes(100))
     for entry in folder.iterdir():

@@ -18,7 +18,7 @@ from trtkit.compare.results import RunResults
 from trtkit.compare.tally import Tally
 from trtkit.compare.tolerance import Tolerance
 from trtkit.compare.trial import Trial
-from trtkit.compare.validators import Check, NoInf, NoNaN, Validator, check_number
+from trtkit.compare.validators import Check, NoInf, NoNaN, Validator
 from trtkit.cutoffs import Cutoffs
 from trtkit.data import Data, DataLoader, check_data, count_feeds, iterate_feeds
 from trtkit.errors import OptionError
@@ -26,7 +26,7 @@ from trtkit.feeds import as_arrays
 from trtkit.precision.names import as_precision, coarsest
 from trtkit.progress import progress
 from trtkit.runners.base import Runner
-from trtkit.tensors import Array, Arrays, as_count
+from trtkit.tensors import Array, Arrays, as_count, check_number
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

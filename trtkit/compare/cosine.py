@@ -12,8 +12,8 @@ from trtkit.compare.kinds import precision_of, widened
 from trtkit.compare.pair import Pair
 from trtkit.compare.parts import index_of
 from trtkit.compare.rows import along, check_axis
-from trtkit.compare.validators import ByPosition, check_number
-from trtkit.tensors import Array
+from trtkit.compare.validators import ByPosition
+from trtkit.tensors import Array, check_number
 
 _DEFAULTS = {"FP32": 0.999999, "TF32": 0.999, "FP16": 0.999}
 _ROUNDING = 1e-12

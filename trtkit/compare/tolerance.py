@@ -18,9 +18,9 @@ from trtkit.compare.findings import Finding
 from trtkit.compare.kinds import precision_of, widened
 from trtkit.compare.pair import Pair
 from trtkit.compare.parts import largest, part_pairs, total
-from trtkit.compare.validators import ByPosition, Validator, check_number
+from trtkit.compare.validators import ByPosition, Validator
 from trtkit.errors import OptionError
-from trtkit.tensors import Array, by_public_name
+from trtkit.tensors import Array, by_public_name, check_number
 
 _SURE = 1 - 1e-5  # nearer to a limit than this, float32 arithmetic cannot tell the side
 _TWO_DIGITS = decimal.Context(prec=2, rounding=decimal.ROUND_CEILING)

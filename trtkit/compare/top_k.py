@@ -11,9 +11,9 @@ from trtkit.compare.findings import Finding
 from trtkit.compare.pair import Pair
 from trtkit.compare.parts import PART, index_of
 from trtkit.compare.rows import along, check_axis
-from trtkit.compare.validators import ByPosition, check_number
+from trtkit.compare.validators import ByPosition
 from trtkit.errors import OptionError
-from trtkit.tensors import Array, as_count
+from trtkit.tensors import Array, as_count, check_number
 
 
 @dataclass(frozen=True)

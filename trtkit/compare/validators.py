@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import abc
-import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -145,11 +143,3 @@ def examiner(validator: Validator) -> Callable[[Pair, str], Finding | None]:
         return Finding(answer) if answer else None
 
     return ask
-
-
-def check_number(value: object, name: str, least: float = 0, most: float = math.inf) -> None:
-    """`None` stands for the default, and passes."""
-    real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if value is not None and not (real and least <= value <= most):  # type: ignore[operator]
-        bounds = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
-        raise OptionError(f"{name} must be a finite number {bounds}, not {value!r}.")

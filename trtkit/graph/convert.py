@@ -18,8 +18,9 @@ from trtkit.graph.report import Fallback, Report, Segment
 from trtkit.nms.cutoffs import find_cutoffs
 from trtkit.onnx.editing import name_of
 from trtkit.onnx.fold import fold_constants
-from trtkit.onnx.io import declared_spec, serialize
+from trtkit.onnx.io import declared_spec
 from trtkit.onnx.origins import chief_origin
+from trtkit.onnx.packing import pack
 from trtkit.onnx.propagate import Propagation
 from trtkit.onnx.session import open_session
 from trtkit.precision.emulation import uses_fp16
@@ -31,7 +32,9 @@ from trtkit.trt.builder import Builder
 _MOST_REASONS = 6
 
 
-def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Builder) -> Program:
+def convert(
+    model: ir.Model, shapes: ShapePlan, options: Options, builder: Builder, *, dry_run: bool = False
+) -> Program:
     """Consumes `model`."""
     ranges = {name: envelope(planned) for name, planned in shapes.items()}
     described = {name: " or ".join(map(str, planned)) for name, planned in shapes.items()}
@@ -54,7 +57,7 @@ def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Build
         raise _no_engine(fallbacks)
 
     library = builder.library
-    arithmetic = "TF32" if options.precision == "FP32" and not library.can_disable_tf32 else options.precision
+    arithmetic = library.arithmetic(options.precision)
     flops = {node: count_flops(node, bounds.typical) for node in model.graph}
     total = sum(flops.values())
     report = Report(
@@ -71,7 +74,7 @@ def convert(model: ir.Model, shapes: ShapePlan, options: Options, builder: Build
     )
     outputs = {name_of(v): _spec(v, trimming) for v in model.graph.outputs if v.name not in trimming.scalars}
     cutoffs = find_cutoffs(model.graph)
-    return Program(steps, shapes, outputs, library.package, library.version, report, trimming, cutoffs)
+    return Program(steps, shapes, outputs, library.package, library.version, report, trimming, cutoffs, library.target)
 
 
 def _spec(value: ir.Value, trimming: Trimming) -> TensorSpec:
@@ -81,7 +84,7 @@ def _spec(value: ir.Value, trimming: Trimming) -> TensorSpec:
 
 
 def _on_cpu(model: ir.Model, part: Part) -> Step:
-    content = serialize(ir.to_proto(extract(model, part)))
+    content = pack(extract(model, part))
     try:
         open_session(content, brief_use=True)
     except RunError as error:

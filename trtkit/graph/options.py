@@ -8,7 +8,7 @@ from typing import Any
 
 from trtkit.errors import OptionError
 from trtkit.precision.names import as_precision
-from trtkit.tensors import ShapeRange, as_count, as_shape, by_public_name
+from trtkit.tensors import ShapeRange, as_count, as_shape, by_public_name, check_number
 
 ShapeOption = Sequence[int] | Sequence[Sequence[int]] | ShapeRange
 # For each input, the ranges that it is planned for. A fixed shape is a range of one.
@@ -23,12 +23,16 @@ class Options:
     minimum_segment_size: int
     lower: bool
     on_new_shape: str
+    build_timeout: float | None = None
+    cache: bool = True
 
     def __post_init__(self) -> None:
         size = as_count(self.minimum_segment_size, "minimum_segment_size", least=1)
         vars(self).update(precision=as_precision(self.precision), minimum_segment_size=size)
-        if not isinstance(self.lower, bool):
-            raise OptionError(f"lower must be True or False, not {self.lower!r}.")
+        for flag in ("lower", "cache"):
+            if not isinstance(vars(self)[flag], bool):
+                raise OptionError(f"{flag} must be True or False, not {vars(self)[flag]!r}.")
+        check_number(self.build_timeout, "build_timeout", least=1e-3, most=1e6)
         if self.on_new_shape not in ("build", "error"):
             raise OptionError(f"on_new_shape must be 'build' or 'error', not {self.on_new_shape!r}.")
 

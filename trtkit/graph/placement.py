@@ -16,7 +16,7 @@ from trtkit.graph.partition import Part, extract, make_part, partition
 from trtkit.graph.program import Step
 from trtkit.nms.expand import expand_selections, has_fast_form
 from trtkit.onnx.editing import is_op, name_of, nested_nodes, reads, subgraphs
-from trtkit.onnx.io import serialize
+from trtkit.onnx.packing import pack
 from trtkit.precision.fp16 import convert_to_fp16
 from trtkit.trt.builder import Builder
 from trtkit.trt.protocol import Refusal, Request
@@ -76,7 +76,7 @@ class Placement:
     def _build(self, part: Part) -> Step | Refusal:
         if not any(map(has_fast_form, part.nodes)):
             return self._prepared(part, self._segment(part), self._builder, fast=False)()
-        with ThreadPoolExecutor(1) as pool, Builder(self._builder.library) as second:
+        with ThreadPoolExecutor(1) as pool, Builder(self._builder.library, self._builder.timeout) as second:
             # The pool's build uses the builder that ends with this block, so that an interrupt need not wait for it.
             segment = self._segment(part)
             pending = pool.submit(self._prepared(part, segment.clone(), second, fast=True))
@@ -111,12 +111,12 @@ class Placement:
                 request.values[name_of(value)] = content
             if not value.is_graph_input():
                 inner[name_of(value)] = shapes
-        model = serialize(ir.to_proto(segment))
+        model = pack(segment)
         names = part.names
 
         def build() -> Step | Refusal:
             plan = builder.build(model, request)
-            return plan if isinstance(plan, Refusal) else Step(*names, inner, model, plan, plain, exact)
+            return plan if isinstance(plan, Refusal) else Step(*names, inner, model, plan, request, exact)
 
         return build
 

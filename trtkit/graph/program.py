@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from trtkit.cutoffs import Cutoffs
 from trtkit.graph.options import ShapePlan
 from trtkit.graph.report import Report
+from trtkit.mapped import PackedModel
 from trtkit.tensors import Shape, ShapeRange, TensorSpec
 from trtkit.trimming import Trimming
+from trtkit.trt.protocol import Request
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,9 +21,9 @@ class Step:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     shapes: dict[str, ShapeRange]  # what the engine takes from earlier steps
-    model: bytes
+    model: PackedModel
     plan: bytes | None
-    memory_follows_shapes: bool = False
+    request: Request | None = None  # how the engine was built
     # An engine with the fast form of NMS also gives this flag. Where it is 0, the standby's outputs count instead.
     exact: str | None = None
     standby: Step | None = None
@@ -41,6 +43,7 @@ class Program:
     report: Report
     trimming: Trimming
     cutoffs: Cutoffs | None
+    gpu: str | None = None  # the one that the engines are tied to, if any
 
     def covers(self, shapes: Mapping[str, Shape]) -> bool:
         return all(any(shapes[name] in planned for planned in ranges) for name, ranges in self.shapes.items())

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
-from trtkit.files import PathLike, as_path, atomic_write
+from trtkit.files import PathLike, as_path
 from trtkit.loaders.base import Loader, Source, check_path_source, check_source, resolve, resolve_path
 from trtkit.loaders.tf import check_tf_source, is_tf_model, resolve_tf
 from trtkit.optional import is_instance
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LoadOnnx(Loader["onnx.ModelProto"]):
-    """An ONNX file, with its weights.
+    """An ONNX file, with its weights. Above 2 GB the large ones stay in their files, which the model then names.
 
     Args:
         external_data_dir: Where the weights that it keeps in other files lie; by default beside it.
@@ -66,7 +66,7 @@ class OnnxFromTf(Loader["onnx.ModelProto"]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SaveOnnx(Loader["onnx.ModelProto"]):
-    """Writes a model as one ONNX file, and passes it on."""
+    """Writes a model as one ONNX file, or above 2 GB as two, and passes it on."""
 
     model: Any
     path: PathLike
@@ -76,11 +76,10 @@ class SaveOnnx(Loader["onnx.ModelProto"]):
         as_path(self.path, "SaveOnnx's path")
 
     def _load(self) -> onnx.ModelProto:
-        from trtkit.onnx.io import serialize
+        from trtkit.onnx.io import write_onnx
 
         model, path = as_onnx(resolve_model(self.model, "SaveOnnx")), as_path(self.path, "SaveOnnx's path")
-        with atomic_write(path) as file:
-            file.write(serialize(model))
+        write_onnx(model, path)
         watch_path(path)
         return model
 
@@ -109,7 +108,4 @@ def as_onnx(
         from trtkit.tf.export import to_onnx
 
         return to_onnx(model, ranks, merge_nms=lower)
-    from trtkit.onnx.io import check_weights_loaded
-
-    check_weights_loaded(model)
     return model

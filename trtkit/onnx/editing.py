@@ -12,6 +12,7 @@ from onnx_ir.passes import common
 
 from trtkit.errors import ConversionError, brief
 from trtkit.onnx.origins import origins, set_origins
+from trtkit.onnx.packing import Parted
 from trtkit.tensors import Array, Shape, public_name
 
 OWN_DOMAIN, OWN_VERSION = "trtkit", 1
@@ -174,13 +175,14 @@ def name_ends(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) ->
     common.NameFixPass()(model)
 
 
-def editable_copy(proto: onnx.ModelProto) -> ir.Model:
+def editable_copy(model_or_parts: onnx.ModelProto | Parted) -> ir.Model:
     """A copy in the form that passes rely on: sorted, with no functions but trtkit's own, and with unique names."""
+    proto, weights = model_or_parts if isinstance(model_or_parts, Parted) else Parted.of(model_or_parts)
     try:
         # onnx-ir writes a tensor's new name through to the proto that it came from.
         copy = onnx.ModelProto()
         copy.CopyFrom(proto)
-        model = ir.from_proto(copy)
+        model = Parted(copy, weights).to_ir()
         known = model.opset_imports.get(OWN_DOMAIN) == OWN_VERSION  # a later trtkit's are taken as any others
         inline = common.InlinePass(criteria=lambda function: not (known and function.domain == OWN_DOMAIN))
         for step in (inline, common.RemoveInitializersFromInputsPass(), common.TopologicalSortPass()):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import glob
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
-from onnx import external_data_helper
+import xxhash
+from google.protobuf.message import DecodeError
 
-from trtkit.errors import ConversionError, FileError, brief
-from trtkit.files import ONNX_MODEL, read_bytes, wrong_file
+from trtkit.files import ONNX_MODEL, atomic_write, read_bytes, write_large, wrong_file
+from trtkit.mapped import PackedModel, blocks
+from trtkit.onnx.external import MOST_INLINE, all_tensors, byte_size, entries, is_external, load_weights, point
+from trtkit.onnx.packing import pack
 from trtkit.tensors import TensorSpec
 from trtkit.watch import watch_path
 
@@ -26,39 +28,28 @@ def read_onnx(path: Path, external_data_dir: Path | None) -> onnx.ModelProto:
     if not (model.ir_version and model.graph.output and model.opset_import):
         raise wrong_file(path, ONNX_MODEL, "it lacks a graph with outputs, or its opsets")
 
-    folder = external_data_dir or path.parent
-    external = filter(external_data_helper.uses_external_data, _tensors(model.graph))
-    for location in {external_data_helper.ExternalDataInfo(tensor).location for tensor in external}:
-        watch_path(folder / location)
-    try:
-        external_data_helper.load_external_data_for_model(model, str(folder))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise FileError(
-            f"Cannot read the weights that {str(path)!r} keeps in other files: {brief(error)} "
-            "Put whole copies beside the model, or name their folder with external_data_dir=."
-        ) from error
+    load_weights(model, path, external_data_dir or path.parent)
     return model
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("t"):
-            yield attribute.t
-        if attribute.HasField("g"):
-            yield from _tensors(attribute.g)
-
-
-def check_weights_loaded(model: onnx.ModelProto) -> None:
-    if any(map(external_data_helper.uses_external_data, _tensors(model.graph))):
-        raise ConversionError("The ONNX model's weights are still in other files. Load it with LoadOnnx.")
-
-
-def serialize(model: onnx.ModelProto) -> bytes:
-    try:
-        return model.SerializeToString()
-    except (EncodeError, ValueError) as error:
-        raise ConversionError("The model is above 2 GB, the most that trtkit takes. Split it in two.") from error
+def write_onnx(model: onnx.ModelProto, path: Path) -> None:
+    """Weights that do not fit go to a file beside it, named by its content so that an earlier model stays whole."""
+    fits = not any(map(is_external, model.graph.initializer)) and sum(map(byte_size, all_tensors(model))) <= MOST_INLINE
+    packed = PackedModel(model.SerializeToString()) if fits else pack(model)
+    content, earlier = packed.content, set(path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 16}.data"))
+    if packed.weights is not None:
+        digest = xxhash.xxh3_64()
+        for block in blocks(packed.weights):
+            digest.update(block)
+        data, light = path.with_name(f"{path.name}.{digest.hexdigest()}.data"), onnx.ModelProto.FromString(content)
+        for tensor in filter(is_external, light.graph.initializer):
+            point(tensor, **entries(tensor) | {"location": data.name})
+        write_large(data, blocks(packed.weights), packed.weights.size)
+        content, earlier = light.SerializeToString(), earlier - {data}
+    with atomic_write(path) as file:
+        file.write(content)
+    for data in earlier:
+        data.unlink(missing_ok=True)
 
 
 def declared_spec(value: onnx.ValueInfoProto) -> TensorSpec:

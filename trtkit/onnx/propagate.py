@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from trtkit.errors import RunError, ShapeError, brief
+from trtkit.mapped import PackedModel
 from trtkit.onnx.editing import (
     OWN_DOMAIN,
     constant_of,
@@ -247,14 +248,15 @@ def _follow_sizes(model: ir.Model, node: ir.Node, partly_known: dict[ir.Value, A
     return [np.asarray(arrays[0].prod())] if arrays and node.op_type == "Size" else arrays
 
 
-def _alone(model: ir.Model, node: ir.Node) -> bytes:
+def _alone(model: ir.Model, node: ir.Node) -> PackedModel:
     graph = onnx.helper.make_graph(
         [ir.serde.serialize_node(node)],
         "node",
         [ir.serde.serialize_value(value) for value in reads(node)],
         [onnx.ValueInfoProto(name=value.name) for value in written(node)],
     )
-    return onnx.helper.make_model(graph, opset_imports=_opsets(model), ir_version=model.ir_version).SerializeToString()
+    alone = onnx.helper.make_model(graph, opset_imports=_opsets(model), ir_version=model.ir_version)
+    return PackedModel(alone.SerializeToString())
 
 
 def _opsets(model: ir.Model) -> list[onnx.OperatorSetIdProto]:

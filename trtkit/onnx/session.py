@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
 import onnxruntime
 
 from trtkit.errors import RunError, brief
+from trtkit.mapped import WEIGHTS_FILE, PackedModel, shedding
 from trtkit.tensors import Array, Arrays
 
 _FATAL_ONLY = 4  # it logs what it also raises
 
 
-def open_session(model: bytes, *, brief_use: bool = False) -> Any:
+def open_session(model: PackedModel, *, brief_use: bool = False) -> Any:
     """`brief_use` skips the optimisations and the threads that only pay over many runs."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
@@ -22,8 +24,11 @@ def open_session(model: bytes, *, brief_use: bool = False) -> Any:
     if brief_use:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
+    if model.weights is not None:
+        options.add_external_initializers_from_files_in_memory([WEIGHTS_FILE], [model.weights], [model.weights.size])
     try:
-        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        with contextlib.nullcontext() if model.weights is None else shedding():
+            return onnxruntime.InferenceSession(model.content, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors share no base class
         raise RunError(f"ONNX Runtime {onnxruntime.__version__} cannot load the model: {brief(error)}") from error
 
@@ -31,8 +36,9 @@ def open_session(model: bytes, *, brief_use: bool = False) -> Any:
 class Session:
     """A model that takes and gives arrays by its own names."""
 
-    def __init__(self, model: bytes, *, brief_use: bool = False) -> None:
+    def __init__(self, model: PackedModel, *, brief_use: bool = False) -> None:
         self._session = open_session(model, brief_use=brief_use)
+        self._weights = model.weights  # ONNX Runtime may go on reading them
         self._outputs = [value.name for value in self._session.get_outputs()]
         self._text_inputs = [value.name for value in self._session.get_inputs() if value.type == "tensor(string)"]
 

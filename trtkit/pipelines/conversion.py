@@ -13,7 +13,7 @@ from trtkit.compare.comparison import Comparison
 from trtkit.data import DataLoader
 from trtkit.errors import OptionError, suggestion
 from trtkit.files import PathLike
-from trtkit.loaders.graph import CreateTrtGraph
+from trtkit.loaders.conversion import CreateTrtGraph
 from trtkit.loaders.onnx import resolve_model
 from trtkit.optional import require
 from trtkit.runners.base import Runner

@@ -7,11 +7,11 @@ hides overflow. Here every value is held in FP32 and rounded by explicit nodes t
 from __future__ import annotations
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
+from trtkit.mapped import PackedModel
 from trtkit.onnx.editing import add_constant, convert_output, insert_before, is_op, subgraphs, written
-from trtkit.onnx.io import serialize
+from trtkit.onnx.packing import pack, unpack
 from trtkit.precision.policy import MATRIX_OPS
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
@@ -21,13 +21,13 @@ def uses_fp16(graph: ir.Graph) -> bool:
     return any(value.dtype == HALF for node in graph.all_nodes() for value in node.outputs)
 
 
-def emulated(segment: bytes, precision: str) -> bytes:
-    model = ir.from_proto(onnx.ModelProto.FromString(segment))
+def emulated(segment: PackedModel, precision: str) -> PackedModel:
+    model = unpack(segment)
     if precision == "TF32":
         _emulate_tf32(model)
     _emulate_fp16(model)
     _spell_out_sigmoids(model)
-    return serialize(ir.to_proto(model))
+    return pack(model)
 
 
 def _emulate_fp16(model: ir.Model) -> None:

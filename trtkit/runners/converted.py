@@ -63,14 +63,11 @@ class TrtRunner(_GraphRunner):
         gpu = first_gpu()  # before the conversion, which may take minutes
         graph = resolve_graph(self._source, "TrtRunner")
         library = find_tensorrt(graph.program.package)
-        if library.version != graph.program.version:
-            raise RunError(
-                f"The engines were built by {graph.report.tensorrt}, but {library.version} is installed. "
-                "Convert the model again, or install that version."
-            )
+        graph = graph.built_by(library)
 
         def open_engine(step: Step) -> Engine:
-            return Engine(library, gpu, step.plan or b"", memory_follows_shapes=step.memory_follows_shapes)
+            assert step.plan is not None and step.request is not None
+            return Engine(library, gpu, step.plan, memory_follows_shapes=step.request.memory_follows_shapes)
 
         return self._open(graph, open_engine, graph.report.arithmetic, cleanup)
 
@@ -86,6 +83,8 @@ class CpuRunner(_GraphRunner):
         from trtkit.runners.pipeline import CpuExecutor
 
         graph = resolve_graph(self._source, "CpuRunner")
+        if not all(step.model.content for step in graph.program.steps):
+            raise RunError("A plan from LoadEngine holds no model for CpuRunner to run. Use TrtRunner.")
         report = graph.report
         precision = "FP16" if report.arithmetic == "FP16" else report.precision
         return self._open(graph, lambda step: CpuExecutor(emulated(step.model, report.precision)), precision, cleanup)

@@ -25,11 +25,12 @@ class OnnxRunner(Runner):
         return super().__getstate__() | {"_source": with_tf_loader(self._source)}  # which can travel frozen
 
     def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
-        from trtkit.onnx.io import declared_ends, serialize
+        from trtkit.onnx.io import declared_ends
+        from trtkit.onnx.packing import pack
         from trtkit.onnx.session import Session
 
         model = as_onnx(resolve_model(self._source, "OnnxRunner"))
-        session = Session(serialize(model))
+        session = Session(pack(model))
         inputs, outputs = declared_ends(model)
         input_names = [(name, public_name(name)) for name in inputs]
         # ONNX Runtime hands back the caller's own memory for an output that no node computes.

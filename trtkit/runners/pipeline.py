@@ -9,6 +9,7 @@ from typing import Protocol
 from trtkit.errors import ShapeError
 from trtkit.graph.program import Program, Step
 from trtkit.graph.trt_graph import MOST_NEW_SHAPES, TrtGraph
+from trtkit.mapped import PackedModel
 from trtkit.onnx.session import Session
 from trtkit.tensors import Arrays, Shape, public_name
 
@@ -27,7 +28,7 @@ class Executor(Protocol):
 
 
 class CpuExecutor:
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: PackedModel) -> None:
         self._session = Session(model)
 
     def start(self, feed: Arrays, review: Review | None = None) -> Pending:
@@ -73,6 +74,9 @@ class _OpenProgram:
         self._steps: list[tuple[Step, Executor | _WithStandby]] = []
         self._outputs = [(name, public_name(name)) for name in program.outputs]
         self._trimming = program.trimming
+        self._numbered_inputs = [
+            name for name in program.steps[0].inputs if name != public_name(name)
+        ]  # in a plain plan
         kept = program.outputs.keys() | program.trimming.scalars
         last_use = {name: step for step in program.steps for name in step.inputs if name not in kept}
         self._spent = {step: [name for name in step.inputs if last_use.get(name) is step] for step in program.steps}
@@ -88,6 +92,8 @@ class _OpenProgram:
 
     def start(self, feed: Arrays) -> Pending:
         values = dict(feed)
+        for name in self._numbered_inputs:
+            values[name] = feed[public_name(name)]
         pending: Pending = dict
         for step, executor in self._steps:
             values.update(pending())

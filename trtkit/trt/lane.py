@@ -20,8 +20,8 @@ from trtkit.trt.staging import Inputs, Outputs
 # Allocating and freeing may wait for the whole device, which would spoil another thread's capture.
 setup_lock = threading.RLock()
 
-_DTYPES = {"FLOAT": np.float32, "HALF": np.float16, "BF16": ml_dtypes.bfloat16, "BOOL": np.bool_}
-_DTYPES |= {"INT8": np.int8, "UINT8": np.uint8, "INT32": np.int32, "INT64": np.int64}
+DTYPES = {"FLOAT": np.float32, "HALF": np.float16, "BF16": ml_dtypes.bfloat16, "BOOL": np.bool_}
+DTYPES |= {"INT8": np.int8, "UINT8": np.uint8, "INT32": np.int32, "INT64": np.int64}
 _log = logging.getLogger("trtkit")
 
 
@@ -43,7 +43,7 @@ class Lane:
         self._fixed_workspace = workspace
         self._library, self._gpu, self.replay = library, gpu, replay
         api, names = library.api, list(map(engine.get_tensor_name, range(engine.num_io_tensors)))
-        self._dtypes = {name: np.dtype(_DTYPES[engine.get_tensor_dtype(name).name]) for name in names}
+        self._dtypes = {name: np.dtype(DTYPES[engine.get_tensor_dtype(name).name]) for name in names}
         self._input_names = [name for name in names if engine.get_tensor_mode(name) == api.TensorIOMode.INPUT]
         # Shape tensors, which TensorRT reads and writes on the CPU.
         self._host_names = {name for name in names if engine.get_tensor_location(name) == api.TensorLocation.HOST}

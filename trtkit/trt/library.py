@@ -38,15 +38,23 @@ class TensorRT:
     def extra(self) -> str:
         return _PACKAGES[self.package][0]
 
-    @property
-    def can_disable_tf32(self) -> bool:
-        """TensorRT-RTX accepts the request, but multiplies in TF32 all the same."""
-        return self.package != _RTX
+    def arithmetic(self, precision: str) -> str:
+        """Asked for FP32, TensorRT-RTX multiplies in TF32 all the same."""
+        return "TF32" if precision == "FP32" and self.package == _RTX else precision
 
     @property
     def compiles_at_run_time(self) -> bool:
         """TensorRT-RTX builds without a GPU, and compiles its kernels when a context is made."""
         return self.package == _RTX
+
+    @property
+    def target(self) -> str | None:
+        """The GPU that engines built now would be tied to. Raises if they need one and there is none."""
+        if self.compiles_at_run_time:
+            return None
+        from trtkit.trt.cuda import first_gpu
+
+        return first_gpu().name
 
     def runtime_config(self, engine: Any, *, dynamic: bool, replay: bool) -> Any:
         """The caller supplies the working memory, so that it follows the shapes in use, not the largest."""
@@ -68,8 +76,9 @@ class TensorRT:
 
 
 def find_tensorrt(package: str | None = None) -> TensorRT:
-    """The named package, else the one that `TRTKIT_TENSORRT` names, else the first that is installed."""
-    package = package or os.environ.get(_CHOICE) or next(filter(_is_installed, _PACKAGES), None)
+    """The named package if it is installed, else the one that `TRTKIT_TENSORRT` names, else the first installed."""
+    if package not in _PACKAGES or not _is_installed(package):
+        package = os.environ.get(_CHOICE) or next(filter(_is_installed, _PACKAGES), None)
     if package is None:
         raise MissingPackageError(
             f"TensorRT is not installed, so no engine can be built. Run: {install_line('rtx')} for "
@@ -92,5 +101,5 @@ _loaded = functools.cache(TensorRT)
 def _is_installed(package: str) -> bool:
     try:
         return importlib.util.find_spec(package) is not None
-    except ImportError:
+    except (ImportError, ValueError):
         return False

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+from trtkit.mapped import BLOCK, blocks
+
+WORKER_FAILED = 77  # its exit status for a cause that is not the model, such as a full disk
+
 Bounds = list[list[int]]  # min, opt and max
+Places = dict[str, tuple[int, int]]  # where each external weight begins, and its size
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,7 @@ class Request:
     memory_follows_shapes: bool = False  # else the working memory is sized for the largest
     shapes: dict[str, Bounds] = field(default_factory=dict)
     values: dict[str, Bounds] = field(default_factory=dict)  # for the inputs that turn out to be shapes
+    parse_only: bool = False  # an empty plan then says that TensorRT's parser takes the model
 
 
 @dataclass(frozen=True)
@@ -28,18 +35,29 @@ class Refusal:
     inputs: list[str] = field(default_factory=list)  # those that are shapes, but came with no values
 
 
-def send(stream: IO[bytes], header: Any, payload: bytes | memoryview = b"") -> None:
+def send(stream: IO[bytes], header: Any, payload: Any = b"") -> None:
     stream.write(json.dumps([header, len(payload)]).encode() + b"\n")
-    stream.write(payload)
+    stream.writelines(blocks(payload))
     stream.flush()
 
 
 def receive(stream: IO[bytes]) -> tuple[Any, bytes]:
-    line = stream.readline()
-    if not line.endswith(b"\n"):
+    header, size = _header(stream)
+    return header, _exactly(stream, size)
+
+
+def receive_in_blocks(stream: IO[bytes]) -> tuple[Any, Iterator[bytes]]:
+    header, size = _header(stream)
+    return header, (_exactly(stream, min(BLOCK, size - start)) for start in range(0, size, BLOCK))
+
+
+def _header(stream: IO[bytes]) -> list[Any]:
+    if not (line := stream.readline()).endswith(b"\n"):
         raise EOFError
-    header, size = json.loads(line)
-    payload = stream.read(size)
-    if len(payload) != size:
+    return json.loads(line)
+
+
+def _exactly(stream: IO[bytes], size: int) -> bytes:
+    if len(payload := stream.read(size)) != size:
         raise EOFError
-    return header, payload
+    return payload

@@ -6,22 +6,27 @@ import contextlib
 import dataclasses
 import os
 import sys
-from typing import Any
+import threading
+import time
+from typing import IO, Any
 
+from trtkit.errors import FileError
+from trtkit.mapped import PackedModel, shedding, spill
 from trtkit.processes import forbid_core_dumps
 from trtkit.trt.error_log import tidy
 from trtkit.trt.library import TensorRT, find_tensorrt
-from trtkit.trt.protocol import Refusal, Request, receive, send
+from trtkit.trt.plugins import load_plugins
+from trtkit.trt.protocol import WORKER_FAILED, Places, Refusal, Request, receive, receive_in_blocks, send
 
 
-def build(library: TensorRT, model: bytes, request: Request) -> Any:
+def build(library: TensorRT, model: PackedModel, places: Places, request: Request) -> Any:
     """The serialized engine, or a `Refusal`."""
     api = library.api
     library.errors.clear()
     builder = api.Builder(library.logger)
     network = builder.create_network(1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = api.OnnxParser(network, library.logger)
-    if not parser.parse(model):
+    if not _parse(parser, model, places):
         found = [parser.get_error(index) for index in range(parser.num_errors)]
         reasons = {error.node_name(): _parser_reason(error) for error in reversed(found)}
         first = _parser_reason(found[0]) if found else "TensorRT cannot parse it"
@@ -31,6 +36,8 @@ def build(library: TensorRT, model: bytes, request: Request) -> Any:
     shape_inputs = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
     if unknown := [name for name in shape_inputs if name not in request.values]:
         return Refusal("it takes a shape from data, which no engine can be planned for", inputs=unknown)
+    if request.parse_only:
+        return b""
     # Not before the network is made: a parser that finds a recorder there crashes when it is freed.
     builder.error_recorder = library.errors
     config = builder.create_builder_config()
@@ -47,6 +54,15 @@ def build(library: TensorRT, model: bytes, request: Request) -> Any:
     return Refusal(f"TensorRT cannot build it: {library.errors.take()}") if plan is None else plan
 
 
+def _parse(parser: Any, model: PackedModel, places: Places) -> bool:
+    if model.weights is None:
+        return parser.parse(model.content)
+    address = model.weights.ctypes.data
+    loaded = parser.load_model_proto(model.content)
+    loaded = loaded and all(parser.load_initializer(name, address + at, size) for name, (at, size) in places.items())
+    return loaded and parser.parse_model_proto()
+
+
 def _parser_reason(error: Any) -> str:
     description = tidy(error.desc())
     # An assertion that always fails, or the search for a plugin that ends the search for any unknown op.
@@ -55,7 +71,32 @@ def _parser_reason(error: Any) -> str:
     return f"TensorRT cannot parse it: {description}"
 
 
+def _answer(library: TensorRT, requests: IO[bytes], replies: IO[bytes]) -> None:
+    header, content = receive(requests)
+    places, weights = receive_in_blocks(requests)
+    model = PackedModel(content, spill(weights) if places else None)
+    load_plugins(library, header.pop("plugins"))
+    try:
+        with shedding():
+            result = build(library, model, places, Request(**header))
+    except (RuntimeError, ValueError, TypeError) as error:
+        result = Refusal(f"TensorRT cannot build it: {tidy(str(error))}")
+    if isinstance(result, Refusal):
+        send(replies, dataclasses.asdict(result))
+    else:
+        send(replies, None, memoryview(result))
+
+
+def _end_with_parent() -> None:
+    """A build that hangs would never notice that its input has closed."""
+    parent = os.getppid()
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
 def main(package: str) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # TensorRT prints to standard output
     forbid_core_dumps()
@@ -63,15 +104,11 @@ def main(package: str) -> None:
     send(replies, None)
     with contextlib.suppress(EOFError):
         while True:
-            header, model = receive(sys.stdin.buffer)
             try:
-                result = build(library, model, Request(**header))
-            except (RuntimeError, ValueError, TypeError) as error:
-                result = Refusal(f"TensorRT cannot build it: {tidy(str(error))}")
-            if isinstance(result, Refusal):
-                send(replies, dataclasses.asdict(result))
-            else:
-                send(replies, None, memoryview(result))
+                _answer(library, sys.stdin.buffer, replies)
+            except FileError as error:
+                print(error, file=sys.stderr, flush=True)
+                os._exit(WORKER_FAILED)
 
 
 if __name__ == "__main__":

@@ -19,10 +19,10 @@ from trtkit.compare.findings import Finding
 from trtkit.compare.kinds import precision_of
 from trtkit.compare.pair import Pair
 from trtkit.compare.tolerance import Tolerance
-from trtkit.compare.validators import Measuring, check_number
+from trtkit.compare.validators import Measuring
 from trtkit.cutoffs import Cutoffs
 from trtkit.errors import OptionError, suggestion
-from trtkit.tensors import Array, Arrays, as_count, public_name
+from trtkit.tensors import Array, Arrays, as_count, check_number, public_name
 
 T = TypeVar("T")
 _ROLES = {"boxes": BOXES, "scores": SCORES, "classes": CLASSES, "count": COUNT, "masks": MASKS}

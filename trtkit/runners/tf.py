@@ -33,6 +33,11 @@ class TfRunner(Runner):
         if self._gpu and not any(device.device_type == "GPU" for device in running.list_devices()):
             raise NoGpuError("TfRunner was asked for the GPU, but TensorFlow sees none. Leave gpu=True out.")
 
+        try:
+            running.run(list(graph.initializers))
+        except tf.errors.OpError as error:
+            raise RunError(f"TensorFlow cannot fill the lookup tables: {brief(error.message)}") from error
+
         def run(feed: Arrays) -> Arrays:
             try:
                 fed = {tensor: feed[name] for name, tensor in graph.input_tensors.items()}

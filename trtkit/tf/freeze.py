@@ -11,8 +11,10 @@ import xxhash
 from trtkit.errors import ConversionError, OptionError, TrtkitError, brief
 from trtkit.tensors import TensorSpec, public_name
 from trtkit.tf.graph import TfGraph
+from trtkit.tf.nodes import by_name
 from trtkit.tf.prune import make_tf_graph
 from trtkit.tf.runtime import on_cpu, tf
+from trtkit.tf.tables import embed_files, embed_live_table
 from trtkit.tf.tiled_nms import mark_tiled_nms
 from trtkit.watch import watch_state
 
@@ -91,6 +93,11 @@ def freeze(concrete: Any, input_names: Sequence[str], output_names: Sequence[str
                 concrete, lower_control_flow=False, aggressive_inlining=True
             )
             graph_def, _ = constants._replace_variables_by_constants(variables)
+            nodes = by_name(graph_def)
+            for handle, inner in concrete.graph.captures:
+                if inner.op.name not in variables.tensor_data:
+                    embed_live_table(graph_def, nodes[inner.op.name], handle)
+            embed_files(graph_def)
     except (ValueError, TypeError, tf.errors.OpError) as error:
         raise ConversionError(
             f"TensorFlow cannot freeze the model: {brief(error)} "

@@ -11,13 +11,14 @@ from trtkit.tensors import TensorSpec
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TfGraph:
-    """A TensorFlow graph whose weights are constants.
+    """A TensorFlow graph whose weights, tables and assets are constants, so that it needs no file.
 
     Attributes:
         graph_def: The `GraphDef`, holding only what the inputs and outputs need.
         inputs, outputs: A `TensorSpec` for each of the user's names.
         input_tensors, output_tensors: The tensor in `graph_def` for each of the user's names.
         layers: For a Keras model, the name and class of the layers around each node, by node name.
+        initializers: The nodes to run once in a new session, before inference. Each fills a lookup table.
     """
 
     graph_def: Any
@@ -26,6 +27,7 @@ class TfGraph:
     input_tensors: Mapping[str, str]
     output_tensors: Mapping[str, str]
     layers: Mapping[str, list[tuple[str, str]]] = field(default_factory=dict)
+    initializers: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         inputs, outputs = ({name: str(spec) for name, spec in side.items()} for side in (self.inputs, self.outputs))

@@ -11,6 +11,7 @@ from trtkit.errors import ConversionError, OptionError, listing, suggestion
 from trtkit.tensors import TensorSpec, public_name
 from trtkit.tf.graph import TfGraph, producer, tensor_name
 from trtkit.tf.runtime import import_structure, tf
+from trtkit.tf.tables import find_initializers
 
 PLACEHOLDERS = {"Placeholder", "PlaceholderV2"}
 _VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
@@ -53,6 +54,8 @@ def make_tf_graph(
     fed = {name: find_tensor(graph, tensor, "inputs") for name, tensor in (inputs or {}).items()}
     nodes = {node.name: node for node in graph_def.node}
     needed = ancestors(nodes, (t.name for t in fetched.values()), stop={t.name for t in fed.values()})
+    initializers = find_initializers(graph_def, needed)
+    needed |= ancestors(nodes, initializers)
     kept = [node for node in graph_def.node if node.name in needed]
 
     if variables := [node.name for node in kept if node.op in _VARIABLES]:
@@ -78,6 +81,7 @@ def make_tf_graph(
         outputs={name: _spec(name, tensor) for name, tensor in fetched.items()},
         input_tensors={name: tensor_name(placeholders[tensor.name]) for name, tensor in fed.items()},
         output_tensors={name: tensor_name(placeholders.get(t.name, t.name)) for name, t in fetched.items()},
+        initializers=tuple(initializers),
     )
 
 

@@ -20,6 +20,8 @@ WEIGHTS_FILE = "weights"  # what a packed model calls its external data
 BLOCK = 1 << 24
 _SECONDS_RESIDENT = 0.05
 
+Blob = bytes | Array  # a large one is mapped
+
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 _lock = threading.Lock()
 

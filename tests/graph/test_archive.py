@@ -1,3 +1,4 @@
+import io
 import json
 import lzma
 import pickle
@@ -13,6 +14,10 @@ from tests.models import assert_agrees, convnet, noise, python, sandwich
 from trtkit import CpuRunner, CreateTrtGraph, FileError, LoadTrtGraph, SaveTrtGraph
 
 SOURCE = sandwich("middle = Det(c)", "N,3,3")
+
+
+def stored(number):
+    return lzma.decompress(Path(__file__).with_name(f"format{number}.trtkit.xz").read_bytes())
 
 
 @pytest.fixture(scope="module")
@@ -73,9 +78,30 @@ def test_other_files_are_named(tmp_path):
             LoadTrtGraph(tmp_path / name)()
 
 
-def test_a_file_of_format_1_still_loads_and_runs(tmp_path):
-    """The file holds `sandwich("middle = Relu(c)", "N,3")`, saved by trtkit 0.1.0 with the Relu excluded."""
-    (tmp_path / "old").write_bytes(lzma.decompress(Path(__file__).with_name("format1.trtkit.xz").read_bytes()))
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_file_of_an_earlier_format_still_loads_and_runs(tmp_path, number):
+    """Each holds `sandwich("middle = Relu(c)", "N,3")` with the Relu excluded, saved by trtkit 0.1.0 and 0.2.0."""
+    (tmp_path / "old").write_bytes(stored(number))
     graph = LoadTrtGraph(tmp_path / "old")()
     assert (len(graph.plans), [fallback.op for fallback in graph.report.fallbacks]) == (2, ["Relu"])
     assert_agrees(sandwich("middle = Relu(c)", "N,3"), CpuRunner(graph), [{"x": noise(n, 3)} for n in (1, 4, 9)])
+
+
+@pytest.mark.parametrize(
+    "change", [{"tensorrt": ["tensorrt_rtx", "1.0"]}, {"tensorrt": ["tensorrt", "10.13"], "gpu": "T4"}]
+)
+@pytest.mark.parametrize("number", [1, 3])
+def test_engines_from_another_tensorrt_are_rebuilt(graph_runner, tmp_path, caplog, change, number):
+    source, path = sandwich("middle = Relu(c)", "N,3"), tmp_path / "graph"
+    SaveTrtGraph(CreateTrtGraph(source, exclude=["Relu"], minimum_segment_size=2), path)()
+    content = path.read_bytes() if number == 3 else stored(number)
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            if name == "trtkit.json":
+                new.writestr(name, json.dumps(json.loads(old.read(name)) | change))
+            else:
+                new.writestr(name, b"foreign" if name.endswith(".plan") else old.read(name))
+    graph = LoadTrtGraph(path)()
+    assert "rebuilt with" in caplog.text
+    assert [plan[1:4] for plan in graph.plans] == [b"trt"] * 2
+    assert_agrees(source, graph_runner(graph), [{"x": noise(n, 3)} for n in (1, 4)])

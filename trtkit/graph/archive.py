@@ -145,12 +145,14 @@ class _Reader:
 
     def _step(self, step: dict[str, Any], stem: str) -> Step:
         inner = {name: ShapeRange(*corners) for name, corners in step["shapes"].items()}
+        model = self._model(stem)
+        read_plan = self._members.read if model.weights is None else self._members.mapped
         return Step(
             tuple(step["inputs"]),
             tuple(step["outputs"]),
             inner,
-            self._model(stem),
-            self._members.read(f"{stem}.plan") if step["has_plan"] else None,
+            model,
+            read_plan(f"{stem}.plan") if step["has_plan"] else None,
             self._request(step, inner) if step["has_plan"] else None,
             step.get("exact"),
             step.get("standby") and self._step(step["standby"], f"{stem}.standby"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from trtkit.errors import FileError, NoGpuError
 from trtkit.files import ENGINE, wrong_file
 from trtkit.graph.archive import Saved
-from trtkit.graph.options import Options
+from trtkit.graph.options import Options, ShapePlan
 from trtkit.graph.program import Program, Step
 from trtkit.graph.report import Report, Segment
 from trtkit.mapped import PackedModel
@@ -33,7 +33,7 @@ def read_plan(path: Path, precision: str) -> Saved:
         raise NoGpuError(f"TensorRT can read the plan {str(path)!r} only on a GPU, and there is none.") from error
     except ValueError as error:
         raise FileError(f"Cannot use the plan {str(path)!r}: {error}") from error
-    shapes = {public_name(name): (planned,) for name, planned in ranges.items()}
+    shapes: ShapePlan = {public_name(name): (planned,) for name, planned in ranges.items()}
     report = Report(
         engines=1,
         segments=(Segment("tensorrt", (), tuple(map(public_name, inputs)), tuple(map(public_name, outputs))),),

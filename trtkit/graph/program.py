@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from trtkit.cutoffs import Cutoffs
 from trtkit.graph.options import ShapePlan
 from trtkit.graph.report import Report
-from trtkit.mapped import PackedModel
+from trtkit.mapped import Blob, PackedModel
 from trtkit.tensors import Shape, ShapeRange, TensorSpec
 from trtkit.trimming import Trimming
 from trtkit.trt.protocol import Request
@@ -22,14 +22,14 @@ class Step:
     outputs: tuple[str, ...]
     shapes: dict[str, ShapeRange]  # what the engine takes from earlier steps
     model: PackedModel
-    plan: bytes | None
+    plan: Blob | None
     request: Request | None = None  # how the engine was built
     # An engine with the fast form of NMS also gives this flag. Where it is 0, the standby's outputs count instead.
     exact: str | None = None
     standby: Step | None = None
 
     @property
-    def plans(self) -> list[bytes]:
+    def plans(self) -> list[Blob]:
         return [step.plan for step in (self, self.standby) if step is not None and step.plan is not None]
 
 

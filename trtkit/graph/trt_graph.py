@@ -65,7 +65,7 @@ class TrtGraph:
 
     @property
     def plans(self) -> list[bytes]:
-        return [plan for step in self.program.steps for plan in step.plans]
+        return [bytes(plan) for step in self.program.steps for plan in step.plans]
 
     @property
     def report(self) -> Report:

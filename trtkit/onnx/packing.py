@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import onnx_ir as ir
 from google.protobuf.message import EncodeError
 
 from trtkit.errors import ConversionError
-from trtkit.mapped import WEIGHTS_FILE, PackedModel, spill
+from trtkit.mapped import WEIGHTS_FILE, Blob, PackedModel, spill
 from trtkit.onnx.external import FEWEST_OUTSIDE, byte_size, content_of, entries, is_external, mapped_weights
 from trtkit.tensors import Array
 
@@ -39,13 +40,7 @@ class Parted(NamedTuple):
         """It shares the protobuf's tensors, and renaming one writes through to it."""
         model = ir.from_proto(self.proto)
         for name, content in self.weights.items():
-            value = model.graph.initializers[name]
-            assert value.const_value is not None
-            dtype, shape = value.const_value.dtype, value.const_value.shape.numpy()
-            if dtype.bitwidth < 8:
-                value.const_value = ir.PackedTensor(content, dtype, shape=shape, name=name)
-            else:
-                value.const_value = ir.Tensor(content.view(dtype.numpy()).reshape(shape), dtype, name=name)
+            _set_content(model.graph.initializers[name], content)
         return model
 
 
@@ -53,26 +48,55 @@ def pack(model: ir.Model | onnx.ModelProto) -> PackedModel:
     if isinstance(model, onnx.ModelProto):
         parted = Parted.of(model)
         return pack(parted.to_ir()) if parted.weights else PackedModel(_serialize(model))
-    tensors = {
-        name: value.const_value for name, value in model.graph.initializers.items() if value.const_value is not None
-    }
-    large = {name: t for name, t in tensors.items() if t.dtype != ir.DataType.STRING and t.nbytes >= FEWEST_OUTSIDE}
-    if sum(tensor.nbytes for tensor in large.values()) <= _MOST_INLINE:
+    if not (large := _large_weights(model)):
         return PackedModel(_serialize(ir.to_proto(model)))
-    light = model.clone()
+    light, (weights, starts) = model.clone(), _spilled(large)
+    for name, tensor in large.items():
+        shape = ir.Shape(tensor.shape.numpy())
+        outside = ir.ExternalTensor(WEIGHTS_FILE, starts[name], tensor.nbytes, tensor.dtype, shape=shape, name=name)
+        light.graph.initializers[name].const_value = outside
+    return PackedModel(_serialize(ir.to_proto(light)), weights)
 
-    def laid_out() -> Iterator[bytes | Array]:
+
+def offload_weights(model: ir.Model) -> None:
+    """Move those of a large model to a file, since rewrites leave theirs in memory, which the builder needs."""
+    if large := _large_weights(model):
+        weights, starts = _spilled(large)
+        while large:
+            name, tensor = large.popitem()
+            _set_content(model.graph.initializers[name], weights[starts[name] :][: tensor.nbytes])
+        gc.collect()
+
+
+def _large_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
+    """None, unless they are too much for a protobuf together."""
+    tensors = {name: v.const_value for name, v in model.graph.initializers.items() if v.const_value is not None}
+    large = {name: t for name, t in tensors.items() if t.dtype != ir.DataType.STRING and t.nbytes >= FEWEST_OUTSIDE}
+    return large if sum(tensor.nbytes for tensor in large.values()) > _MOST_INLINE else {}
+
+
+def _spilled(tensors: Mapping[str, ir.TensorProtocol]) -> tuple[Array, dict[str, int]]:
+    """Their bytes in one file, and where each begins."""
+    starts = {}
+
+    def laid_out() -> Iterator[Blob]:
         start = 0
-        for name, tensor in large.items():
-            shape = ir.Shape(tensor.shape.numpy())
-            outside = ir.ExternalTensor(WEIGHTS_FILE, start, tensor.nbytes, tensor.dtype, shape=shape, name=name)
-            light.graph.initializers[name].const_value = outside
+        for name, tensor in tensors.items():
+            starts[name] = start
             yield tensor.tobytes() if tensor.dtype.bitwidth < 8 else tensor.numpy().ravel().view(np.uint8)
             yield (padding := bytes(-tensor.nbytes % _ALIGNMENT))
             start += tensor.nbytes + len(padding)
 
-    weights = spill(laid_out())
-    return PackedModel(_serialize(ir.to_proto(light)), weights)
+    return spill(laid_out()), starts
+
+
+def _set_content(value: ir.Value, content: Array) -> None:
+    assert value.const_value is not None
+    dtype, shape = value.const_value.dtype, value.const_value.shape.numpy()
+    if dtype.bitwidth < 8:
+        value.const_value = ir.PackedTensor(content, dtype, shape=shape, name=value.name)
+    else:
+        value.const_value = ir.Tensor(content.view(dtype.numpy()).reshape(shape), dtype, name=value.name)
 
 
 def unpack(model: PackedModel) -> ir.Model:

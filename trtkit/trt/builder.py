@@ -12,12 +12,12 @@ from typing import Self
 import onnx.parser
 
 from trtkit.errors import NoEngineError, brief
-from trtkit.mapped import PackedModel
+from trtkit.mapped import Blob, PackedModel, spill
 from trtkit.onnx.packing import pack, places
 from trtkit.processes import ending, start_python
 from trtkit.trt.library import TensorRT
 from trtkit.trt.plugins import loaded_plugins
-from trtkit.trt.protocol import WORKER_FAILED, Refusal, Request, receive, send
+from trtkit.trt.protocol import WORKER_FAILED, Refusal, Request, receive, receive_in_blocks, send
 
 _SIMPLEST_MODEL = '<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) { y = Relu(x) }'
 _LEAST_SECONDS, _BYTES_A_SECOND = 300, 5 << 20  # TensorRT-RTX needs a few seconds, and ten more for a gigabyte
@@ -42,7 +42,7 @@ class Builder:
     def __exit__(self, *_: object) -> None:
         self._stop()
 
-    def build(self, model: PackedModel, request: Request) -> bytes | Refusal:
+    def build(self, model: PackedModel, request: Request) -> Blob | Refusal:
         """A refusal is about the model. Raises if TensorRT can build nothing at all."""
         patience = 1 if self.library.compiles_at_run_time else _SLOWER_WITH_TUNING
         result = self._ask(model, request, self.timeout or patience * (_LEAST_SECONDS + model.size // _BYTES_A_SECOND))
@@ -52,7 +52,7 @@ class Builder:
                 raise self._unusable(simplest.reason)
         return result
 
-    def _ask(self, model: PackedModel, request: Request, timeout: float) -> bytes | Refusal:
+    def _ask(self, model: PackedModel, request: Request, timeout: float) -> Blob | Refusal:
         assert self._child.stdin is not None and self._child.stdout is not None
         try:
             if not self._ready:
@@ -62,7 +62,8 @@ class Builder:
             send(self._child.stdin, places(model), b"" if model.weights is None else model.weights)
             if not wait([self._child.stdout.fileno()], timeout):
                 return self._restart(f"TensorRT's builder hangs on it: no engine after build_timeout={timeout:g} s")
-            refusal, plan = receive(self._child.stdout)
+            refusal, pieces = receive_in_blocks(self._child.stdout)
+            plan = b"".join(pieces) if model.weights is None else spill(pieces)
         except (EOFError, OSError):
             return self._recover()
         self._works |= refusal is None

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trtkit.errors import RunError
+from trtkit.mapped import Blob
 from trtkit.tensors import Arrays, Shape
 from trtkit.trt.cuda import Gpu
 from trtkit.trt.kernel_cache import KernelCache
@@ -18,7 +19,7 @@ _STEADY_CALLS = 4
 class Engine:
     """Each call in flight has a lane of its own, so calls may overlap and come from several threads."""
 
-    def __init__(self, library: TensorRT, gpu: Gpu, plan: bytes, *, memory_follows_shapes: bool) -> None:
+    def __init__(self, library: TensorRT, gpu: Gpu, plan: Blob, *, memory_follows_shapes: bool) -> None:
         self._library, self._gpu = library, gpu
         self._memory_follows_shapes = memory_follows_shapes
         self._idle: dict[bool, list[Lane]] = {True: [], False: []}  # by whether they replay
@@ -30,7 +31,7 @@ class Engine:
         with setup_lock, gpu:
             self._runtime = library.api.Runtime(library.logger)
             self._runtime.error_recorder = library.errors
-            self._engine = self._runtime.deserialize_cuda_engine(plan)
+            self._engine = self._runtime.deserialize_cuda_engine(memoryview(plan))
             if self._engine is None:
                 raise RunError(
                     f"{library.package} {library.version} cannot load the engine on the {gpu.name}: "

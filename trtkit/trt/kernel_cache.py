@@ -8,6 +8,7 @@ import xxhash
 
 from trtkit.cache import Shelf
 from trtkit.files import atomic_write
+from trtkit.mapped import Blob, blocks
 
 _SHELF = Shelf("kernels-v1", share=0.05)  # a digest of the content, then the content
 _DIGEST_SIZE = 16
@@ -16,8 +17,10 @@ _DIGEST_SIZE = 16
 class KernelCache:
     """The file for one engine on one kind of GPU. A missing or damaged one only costs the time to compile."""
 
-    def __init__(self, plan: bytes, gpu_name: str) -> None:
-        key = xxhash.xxh3_128(plan)
+    def __init__(self, plan: Blob, gpu_name: str) -> None:
+        key = xxhash.xxh3_128()
+        for block in blocks(plan):
+            key.update(block)
         key.update(gpu_name.encode())
         self._key = key.hexdigest()
         self._stored: bytes | None = None

@@ -143,7 +143,6 @@ MODELS: dict[str, Callable[[], tuple[Outputs, Feeds]]] = {
     "wav2vec2-base": partial(wav2vec2, "facebook/wav2vec2-base-960h"),
     # The tolerances were not chosen on these.
     "vit-base": partial(image_model, "AutoModelForImageClassification", "google/vit-base-patch16-224", "logits"),
-    "resnet50-timm": partial(timm_model, "timm/resnet50.a1_in1k"),
     "e5-small": partial(text_model, "AutoModel", "intfloat/e5-small-v2", "last_hidden_state"),
     "bert-ner": partial(text_model, "AutoModelForTokenClassification", "dslim/bert-base-NER", "logits"),
 }

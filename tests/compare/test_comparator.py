@@ -217,3 +217,29 @@ def test_progress_shows_only_on_a_terminal():
     shown = os.read(screen, 1 << 16)
     os.close(screen), os.close(terminal)
     assert b"Comparing" in shown and b"/3" in shown
+
+
+def test_a_runner_that_runs_dry_does_not_end_the_data():
+    replies = iter([{"x": X}])
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        Comparator().run([FunctionRunner(dict), FunctionRunner(lambda feed: next(replies))], [{"x": X}] * 2)
+
+
+@pytest.mark.parametrize("value", [None, {"a": X}, np.array([np.inf], object), np.array([X, X[:3]], object)])
+def test_objects_are_not_taken_for_results(value):
+    assert verdicts(value, value) == ["Type"]
+
+
+def test_a_mask_does_not_lift_the_limit_on_the_mean():
+    assert verdicts(np.r_[X, -1e9], np.r_[-X, -1e9], [Tolerance(statistic="mean")]) == ["Tolerance"]
+
+
+@pytest.mark.parametrize("place", [0, 150])
+def test_a_lone_value_near_zero_gets_the_scale_of_the_other_feeds(place):
+    values = noise(200, 1)
+    values[place] = 1e-4
+    for error, failed in ((2e-4, []), (2e-2, [place])):
+        candidate = [{"y": value + error * (index == place)} for index, value in enumerate(values)]
+        result = Comparator().compare([{"y": value} for value in values], candidate, precision="FP16")
+        assert [failure.iteration for failure in result.failures] == failed
+    assert verdicts(values[place], values[place] + 2e-4, precision="FP16") == ["Tolerance"]

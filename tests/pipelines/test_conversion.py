@@ -13,6 +13,7 @@ from trtkit import (
     OptionError,
     TfRunner,
     Tolerance,
+    TrtkitError,
     assert_converts,
     check_conversion,
     keras_callback,
@@ -80,3 +81,31 @@ def test_a_live_model_with_a_custom_layer_can_be_isolated(keras):
 
     model = trainable(keras, Twice())
     assert Comparator().run([TfRunner(model), CpuRunner(CreateTrtGraph(model))], isolate=True)
+
+
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_the_callback_takes_data_as_fit_does(keras, as_dataset, tmp_path):
+    class Pair(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(4)
+
+        def call(self, inputs):
+            return self.dense(inputs[0]) + inputs[1]
+
+    x, model = np.tile(X, (3, 1)).astype(float), Pair()
+    data = ((x, -x), x)
+    if as_dataset:
+        data = pytest.importorskip("tensorflow").data.Dataset.from_tensor_slices(data).batch(32)
+    callback = keras_callback(data, report_to=tmp_path / "{epoch:02d}.xml")
+    model.compile("sgd", "mse")
+    model.fit(*([data] if as_dataset else data), verbose=0, callbacks=[callback])
+    assert (bool(callback.comparisons[1]), callback.comparisons[1].iterations) == (True, 2)
+    assert (tmp_path / "01.xml").exists()
+
+
+def test_bad_data_stops_the_callback_before_the_first_epoch(keras):
+    model = trainable(keras)
+    with pytest.raises(TrtkitError, match="missing"):
+        model.fit(X, X[:, :2], verbose=0, callbacks=[keras_callback("missing.npz")])
+    assert model.optimizer.iterations.numpy() == 0

@@ -1,6 +1,6 @@
 """How far a correct result may lie from the reference.
 
-docs/comparing.md has the default rules in words, and the measurements behind the numbers.
+docs/tolerances.md has the default rules in words, and the measurements behind the numbers.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from trtkit.tensors import Array
 _RELATIVE = {"FP32": 5e-4, "TF32": 3e-2, "FP16": 5e-2}
 _PROBABILITY_FACTOR = 3  # softmax and sigmoid turn a logit's absolute error into a relative one
 _SIGMOID_ERROR = 1e-6  # ONNX Runtime's is off by up to 2e-7, however near to 0 its result
-_FEWEST_FOR_SPREAD = 16
+FEWEST_FOR_SCALE = 16  # fewer values tell neither an output's spread nor its scale
 _MOST_ROWS_SUMMED = 256
 _MOST_TAIL_USE, _MOST_TAIL_SHARE, _MOST_MEAN_ERROR_WITH_TAIL = 10, 0.01, 6e-3
 _TAIL_STEP, _TAIL_GROWTH = 1 / 5, 3  # down to a fifth of an error, three times as many elements are that far off
@@ -44,6 +44,9 @@ class StatedAllowance:
     def excuses(self, uses: Iterable[Array]) -> bool:
         return False
 
+    def rounding_from(self) -> float | None:
+        return None
+
 
 class DefaultAllowance:
     """Follows the precision and the reference's scale. No element is allowed less than `floor`."""
@@ -59,7 +62,7 @@ class DefaultAllowance:
         # An offset that all values share must not excuse losing the differences between them.
         # Values that lie around 0 spread too widely for that rule to bind, which saves a pass.
         self._spread = math.inf
-        if size >= _FEWEST_FOR_SPREAD and abs(mean) > magnitude * 2 / 3:
+        if size >= FEWEST_FOR_SCALE and abs(mean) > magnitude * 2 / 3:
             finite = map(pair.usable, parts(pair.reference, pair.dtype))
             self._spread = sum([total(np.abs(part - mean)) / size for part in finite])
         self.floor: float = _RELATIVE[precision] * min(magnitude, 1, 5 * self._spread)
@@ -93,6 +96,14 @@ class DefaultAllowance:
             worst = np.partition(np.append(worst, high), -_TAIL_GROWTH)[-_TAIL_GROWTH:]
         thins_out = near >= _TAIL_GROWTH * outside and worst.min() >= worst.max() * _TAIL_STEP
         return thins_out and mean_use * _RELATIVE[self._precision] <= _MOST_MEAN_ERROR_WITH_TAIL
+
+    def rounding_from(self) -> float | None:
+        """For a few values that may lie near 0 by chance: the usual magnitude at which their error is rounding."""
+        pair = self._pair
+        if pair.reference.size >= FEWEST_FOR_SCALE or not pair.finite:
+            return None
+        for_its_error = pair.largest_error / (_RELATIVE[self._precision] * self.most_mean_use / 2)
+        return max(for_its_error, 2 * float(np.abs(widened(pair.reference)).max()))
 
     @cached_property
     def _terms(self) -> tuple[float, float, float]:

@@ -71,7 +71,9 @@ def _statistics(array: Array) -> Statistics:
             # Chan's update, which an offset does not spoil.
             deviation, shift = values - summed / values.size, summed / values.size - mean
             count += values.size
-            squares += float(deviation.dot(deviation)) + shift * shift * values.size * (1 - values.size / count)
+            squares += float(np.einsum("i,i->", deviation, deviation)) + shift * shift * values.size * (
+                1 - values.size / count
+            )
             mean += shift * values.size / count
     moments = (mean, math.sqrt(squares / count)) if count else (math.nan, math.nan)
     return Statistics(float(low), float(high), float(moments[0]), moments[1], array.size - count)

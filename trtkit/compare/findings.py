@@ -104,6 +104,7 @@ class Finding(NamedTuple):
 
     message: str
     details: Details | None = None
+    rounding_from: float | None = None  # it is void if the output's magnitude on other feeds is at least this
 
 
 @dataclass(frozen=True)

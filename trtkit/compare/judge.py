@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trtkit.compare.allowance import FEWEST_FOR_SCALE
 from trtkit.compare.detections.pictures import pictures
 from trtkit.compare.detections.validator import Detections
 from trtkit.compare.findings import Failure, Finding, OutputSummary, Picture
-from trtkit.compare.kinds import kind_of, precision_of
+from trtkit.compare.kinds import kind_of, precision_of, strange_item
 from trtkit.compare.layouts import Layouts, layout_advice
 from trtkit.compare.pair import Pair
 from trtkit.compare.tolerance import Tolerance
@@ -39,6 +40,8 @@ class Round:
     failures: list[Failure] = field(default_factory=list)
     outputs: list[OutputSummary] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
+    magnitudes: dict[tuple[str, str], float] = field(default_factory=dict)  # of the small outputs, by runner and name
+    doubts: dict[int, float] = field(default_factory=dict)  # a `Finding.rounding_from`, by place in `failures`
     seconds: dict[str, float] = field(default_factory=dict)
     stopped: list[str] = field(default_factory=list)
 
@@ -62,6 +65,10 @@ class _Panel:
                 return [
                     ("Type", Finding(f"the reference has dtype {reference.dtype} and the candidate {candidate.dtype}"))
                 ]
+        if pair.kind == "string" and (strange := strange_item(reference) or strange_item(candidate)):
+            return [
+                ("Type", Finding(f"it holds a {strange}, which cannot be judged; give an array of numbers or text"))
+            ]
         if not self.validators and not self.as_set:
             return [("Outputs", Finding("no validator judges it; add one, or widen their outputs="))]
         return [(label, finding) for label, examine in self._examiners if (finding := examine(pair, precision))]
@@ -107,15 +114,19 @@ class Judge:
                 continue
             pair, panel = Pair(expected, actual), panels.get(name, self._usual)
             advice = None
-            for label, (message, details) in panel.findings(pair, precision):
-                if advice is None and label not in ("NoNaN", "NoInf", "Outputs"):
+            for label, (message, details, rounding_from) in panel.findings(pair, precision):
+                if advice is None and label not in ("NoNaN", "NoInf", "Outputs", "Type"):
                     arranged = name in self._layouts.names or panel.as_set
                     advice = (
                         "" if arranged else layout_advice(name, expected, actual, panel.would_pass(expected, precision))
                     )
                     message += advice
+                if rounding_from is not None:
+                    found.doubts[len(found.failures)] = rounding_from
                 found.failures.append(Failure(name, label, iteration, message, runner, details))
             errors = (None, None) if pair.sample is None or panel.as_set else (pair.largest_error, pair.sample)
+            if pair.sample is not None and 0 < expected.size < FEWEST_FOR_SCALE:
+                found.magnitudes[runner, name] = sum(map(abs, expected.ravel().tolist())) / expected.size
             in_use = precision_of((expected, actual), precision)
             found.outputs.append(
                 OutputSummary(runner, name, iteration, expected.dtype, expected.shape, in_use, *errors)

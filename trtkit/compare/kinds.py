@@ -51,6 +51,12 @@ def precision_of(arrays: Sequence[Array], precision: str) -> str:
     return precision
 
 
+def strange_item(array: Array) -> str | None:
+    """The type of an object in it that is neither text nor a whole number, and so has no exact comparison."""
+    kinds = set(map(type, array.flat)) if array.dtype == object else ()
+    return next((kind.__name__ for kind in kinds if not issubclass(kind, str | bytes | int | np.integer)), None)
+
+
 def comparable(array: Array) -> Array:
     """Exact values in a type that NumPy compares. TensorFlow gives text as bytes, and ONNX Runtime as `str`."""
     if kind_of(array) != "string":

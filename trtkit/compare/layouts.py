@@ -7,11 +7,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from trtkit.compare.kinds import INEXACT, comparable, kind_of, widened
 from trtkit.compare.parts import sample_step
 from trtkit.errors import OptionError
-from trtkit.tensors import Array, Arrays, Shape, as_shape, as_tensor_names, by_public_name
+from trtkit.tensors import Array, Arrays, Shape, as_tensor_names, by_public_name
 
 _MOST_AXES = 6
 _SAMPLED = 256
@@ -23,11 +24,8 @@ class Layouts:
 
     def __init__(self, permute: Mapping[str, Sequence[int]] | None, reshape: Iterable[str] | None) -> None:
         given = by_public_name(permute or {}, "permute")
-        self._permute = {name: as_shape(axes, f"permute[{name!r}]") for name, axes in given.items()}
+        self._permute = {name: _as_permutation(name, axes) for name, axes in given.items()}
         self._reshape = as_tensor_names(reshape or None, "reshape") or ()
-        for name, axes in self._permute.items():
-            if sorted(axes) != list(range(len(axes))):
-                raise OptionError(f"permute[{name!r}] must name each axis once, such as (0, 2, 3, 1), not {axes}.")
         self.names = (*self._permute, *self._reshape)
 
     def apply(self, reference: Arrays, candidate: Arrays) -> Arrays:
@@ -43,6 +41,13 @@ class Layouts:
             if name in self._reshape and reference[name].size == candidate[name].size:
                 arranged[name] = arranged[name].reshape(reference[name].shape)
         return arranged
+
+
+def _as_permutation(name: str, axes: Sequence[int]) -> Shape:
+    try:
+        return normalize_axis_tuple(axes, len(axes))
+    except (TypeError, ValueError):
+        raise OptionError(f"permute[{name!r}] must name each axis once, such as (0, 2, 3, 1), not {axes!r}.") from None
 
 
 def layout_advice(name: str, reference: Array, candidate: Array, passes: Callable[[Array], bool]) -> str:

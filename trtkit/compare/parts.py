@@ -11,7 +11,7 @@ import numpy as np
 from trtkit.tensors import Array, Shape
 
 PART = 1 << 16
-_ONES = np.ones(PART, np.float32)
+_ONES = np.ones(4096, np.float32)
 
 
 def parts(array: Array, dtype: np.dtype[Any] | None = None) -> Iterable[Array]:
@@ -31,8 +31,8 @@ def part_pairs(first: Array, second: Array, dtype: np.dtype[Any] | None = None) 
 
 
 def total(part: Array) -> Any:
-    """The sum. A dot product is several times faster, on few values and on many."""
-    value = part.dot(_ONES[: part.size]).item()
+    """The sum, several times faster than `sum`. A long dot product would wake BLAS's threads, and wait for them."""
+    value = (part.dot(_ONES[: part.size]) if part.size <= len(_ONES) else np.einsum("i->", part)).item()
     return value if abs(value) < math.inf else part.sum(dtype=np.promote_types(part.dtype, float)).item()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,6 +13,7 @@ from trtkit.compare.findings import MOST_PICTURES, Failure, OutputSummary, Pictu
 from trtkit.compare.judge import Round
 
 _MOST_DETAILED = 10  # failures of one output
+_MOST_MAGNITUDES = 101  # feeds that tell a small output's usual magnitude
 
 
 class Tally:
@@ -20,7 +22,8 @@ class Tally:
     def __init__(self, runners: Sequence[str], *, timed: bool) -> None:
         self.iterations = 0
         self._runners = runners
-        self._failures: list[Failure] = []
+        self._failures: list[tuple[Failure, float]] = []
+        self._magnitudes: dict[tuple[str, str | None], list[float]] = {}
         self._detailed: Counter[tuple[str, str | None]] = Counter()
         self._timings: dict[str, list[float]] = {name: [] for name in runners if timed}
         self._outputs: dict[tuple[str, str], OutputSummary] = {}
@@ -34,11 +37,18 @@ class Tally:
 
     def add(self, found: Round) -> None:
         stopped = self._stopped
-        for failure in found.failures:
-            if failure.runner not in stopped:
+        for output, magnitude in found.magnitudes.items():
+            if len(seen := self._magnitudes.setdefault(output, [])) < _MOST_MAGNITUDES and magnitude < math.inf:
+                seen.append(magnitude)
+        for place, failure in enumerate(found.failures):
+            rounding_from = found.doubts.get(place, math.inf)
+            settled = len(self._magnitudes.get((failure.runner, failure.output), ())) == _MOST_MAGNITUDES
+            if failure.runner not in stopped and not (settled and self._is_rounding(failure, rounding_from)):
                 self._detailed[key := (failure.runner, failure.output)] += failure.details is not None
                 too_many = self._detailed[key] > _MOST_DETAILED
-                self._failures.append(dataclasses.replace(failure, details=None) if too_many else failure)
+                self._failures.append(
+                    (dataclasses.replace(failure, details=None) if too_many else failure, rounding_from)
+                )
         for runner in found.seconds.keys() - stopped:
             self._timings[runner].append(found.seconds[runner])
         for summary in found.outputs:
@@ -51,7 +61,12 @@ class Tally:
 
     def comparison(self) -> Comparison:
         outputs = list(self._outputs.values())
-        return Comparison(self._runners, self.iterations, self._failures, self._timings, outputs, self._pictures)
+        failures = [failure for failure, doubt in self._failures if not self._is_rounding(failure, doubt)]
+        return Comparison(self._runners, self.iterations, failures, self._timings, outputs, self._pictures)
+
+    def _is_rounding(self, failure: Failure, rounding_from: float) -> bool:
+        seen = self._magnitudes.get((failure.runner, failure.output))
+        return seen is not None and len(seen) > 0 and statistics.median_low(seen) >= rounding_from
 
 
 def _distance(summary: OutputSummary) -> float:

@@ -52,6 +52,8 @@ class Tolerance(ByPosition):
                 vars(self)[option] = given = by_public_name(given, option)
             for value in given.values() if isinstance(given, dict) else [given]:
                 check_number(value, option)
+        if isinstance(self.statistic, np.floating):
+            vars(self)["statistic"] = float(str(self.statistic))
         if self.statistic not in ("max", "mean") and not (
             isinstance(self.statistic, float) and 0 < self.statistic <= 1
         ):
@@ -86,14 +88,13 @@ class Tolerance(ByPosition):
             if outside and not largest(error) < math.inf:
                 return False
             wrong += outside
-            if self.statistic == "mean":
-                mean_allowed += total(allowed) / size
-            else:
-                mean_use += total(np.minimum(use, 1) if outside else use) / size
-        if self.statistic == "mean":
-            return pair.mean_error <= mean_allowed * allowance.most_mean_use
-        spared = 0 if self.statistic == "max" else math.floor(round((1 - float(self.statistic)) * size, 6))
-        return wrong <= spared and (allowance.most_mean_use == 1 or mean_use <= allowance.most_mean_use)
+            mean_use += total(np.minimum(use, 1) if outside and self.statistic != "mean" else use) / size
+            mean_allowed += total(allowed) / size if self.statistic == "mean" else 0
+        if isinstance(self.statistic, float) and wrong > round((1 - self.statistic) * size, 6):
+            return False
+        if isinstance(allowance, DefaultAllowance):
+            return mean_use <= allowance.most_mean_use
+        return self.statistic != "mean" or pair.mean_error <= mean_allowed
 
     def _explain(self, pair: Pair, allowance: Allowance) -> Finding:
         wrong, worst, largest_ratio, magnitude = 0, Worst(), 0.0, 0.0
@@ -113,7 +114,7 @@ class Tolerance(ByPosition):
         statistic = "" if self.statistic == "max" else f", statistic={self.statistic!r}"
         ways = " or ".join(f"Tolerance({option}={value:g}{statistic})" for option, value in passing.items())
         where = f"{first_of(found, pair)} (allowed: {found.worst[0].allowed:.2g})"
-        return Finding(f"{problem}; {where}. {ways or 'No tolerance'} would pass", found)
+        return Finding(f"{problem}; {where}. {ways or 'No tolerance'} would pass", found, allowance.rounding_from())
 
     def _passing(self, pair: Pair, largest_ratio: float, magnitude: float) -> dict[str, float]:
         """The least `atol`, and the least `rtol`, that would pass alone."""

@@ -72,7 +72,7 @@ class TopK(ByPosition):
 
     def _gaps(self, expected: Array, actual: Array, k: int) -> Array:
         """By row, how far the reference's values at the candidate's places are from its own best."""
-        best = np.sort(np.partition(expected, -k)[:, -k:])[:, ::-1] if k > 1 else expected.max(axis=1, keepdims=True)
+        best = np.sort(_largest(expected, k))[:, ::-1]
         chosen = np.take_along_axis(expected, _top(actual, expected, k), axis=1)
         if not self.ordered:
             chosen = np.sort(chosen)[:, ::-1]
@@ -87,8 +87,18 @@ def _ranked(rows: Array, pair: Pair) -> Array:
 
 def _top(values: Array, merit: Array, k: int) -> Array:
     """The places of each row's largest. A tie goes to the least `merit`, so that a flat row cannot pass by luck."""
-    least = np.partition(values, -k)[:, -k, None] if k > 1 else values.max(axis=1, keepdims=True)
-    rows, places = np.divmod(np.flatnonzero(values >= least), values.shape[1])
-    order = np.lexsort((merit[rows, places], -values[rows, places], rows))
-    top: Array = places[order][np.searchsorted(rows, np.arange(len(values)))[:, None] + np.arange(k)]
-    return top
+    least = _largest(values, k)[:, :1]
+    places = np.flatnonzero(values >= least) % values.shape[1]
+    if places.size > k * len(values):
+        claims = np.where(values > least, -np.inf, np.where(values == least, np.nan_to_num(merit), np.inf))
+        places = np.argpartition(claims, k - 1)[:, :k] if k > 1 else claims.argmin(axis=1)
+    places = places.reshape(-1, k)
+    if k == 1:
+        return places
+    keys = np.take_along_axis(merit, places, 1), -np.take_along_axis(values, places, 1)
+    return np.take_along_axis(places, np.lexsort(keys), 1)
+
+
+def _largest(rows: Array, k: int) -> Array:
+    """The largest `k` of each row, the least of them first."""
+    return np.partition(rows, -k)[:, -k:] if k > 1 else np.take_along_axis(rows, rows.argmax(axis=1)[:, None], 1)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -62,7 +61,8 @@ class Trial:
         return found
 
     def rounds(self, feeds: Iterable[Feed]) -> Iterator[Round]:
-        return itertools.starmap(self.run, enumerate(feeds))
+        # In a generator, a runner's own StopIteration is an error. `map` would take it for the end of the data.
+        return (self.run(iteration, feed) for iteration, feed in enumerate(feeds))
 
     def close(self) -> None:
         self._active.close()

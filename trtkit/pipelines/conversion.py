@@ -6,8 +6,6 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from trtkit.compare.comparator import AnyValidator, Comparator
 from trtkit.compare.comparison import Comparison
 from trtkit.data import DataLoader
@@ -30,35 +28,38 @@ class ConversionCheck:
 
     def __init__(
         self,
-        data: Any = None,
         *,
         validators: Sequence[AnyValidator] | Comparator | None = None,
         runner: Callable[[Any], Runner] | None = None,
         **options: Any,
     ) -> None:
-        known = [*_RUN_OPTIONS, *inspect.signature(CreateTrtGraph.__init__).parameters.keys() - {"self", "model"}]
+        known = [
+            *_RUN_OPTIONS,
+            *inspect.signature(CreateTrtGraph.__init__).parameters.keys() - {"self", "model", "data"},
+        ]
         for name in options.keys() - known:
             raise OptionError(f"{name!r} is not an option. {suggestion(name, [*known, 'validators', 'runner'])}")
         if not (runner is None or callable(runner)):
             raise OptionError(f"runner must be a class such as CpuRunner or TrtRunner, not {runner!r}.")
-        # One array is one feed. Both the conversion and the comparison read the data, and a callback often.
-        self._data = [data] if isinstance(data, np.ndarray) else list(data) if isinstance(data, Iterator) else data
         self._comparator = validators if isinstance(validators, Comparator) else Comparator(validators)
         self._runner = runner
         self._run_options = {name: options.pop(name) for name in _RUN_OPTIONS if name in options}
-        # Noise would only pin the open sizes.
-        self._options: dict[str, Any] = options | {
-            "data": None if isinstance(data, DataLoader) and not data.shapes else self._data
-        }
+        self._options = options
         CreateTrtGraph(lambda: None, **self._options)
 
-    def __call__(self, model: Any) -> tuple[CreateTrtGraph, Comparison]:
+    def __call__(self, model: Any, data: Any) -> tuple[CreateTrtGraph, Comparison]:
         source = resolve_model(model, "The check of a conversion")
-        converted = CreateTrtGraph(source, **self._options)
+        is_noise = isinstance(data, DataLoader) and not data.shapes  # which would only pin the open sizes
+        converted = CreateTrtGraph(source, data=None if is_noise else data, **self._options)
         converted()
         reference = TfRunner(source) if isinstance(source, TfGraph) else OnnxRunner(source)
         candidate = (self._runner or (TrtRunner if has_gpu() else CpuRunner))(converted)
-        return converted, self._comparator.run([reference, candidate], self._data, **self._run_options)
+        return converted, self._comparator.run([reference, candidate], data, **self._run_options)
+
+
+def _rereadable(data: Any) -> Any:
+    """Both the conversion and the comparison read it."""
+    return list(data) if isinstance(data, Iterator) else data
 
 
 def check_conversion(model: Any, data: Any = None, **options: Any) -> Comparison:
@@ -69,7 +70,7 @@ def check_conversion(model: Any, data: Any = None, **options: Any) -> Comparison
         options: `validators`, as a list or a `Comparator`; `runner`, by default `TrtRunner` if there is a GPU and
             else `CpuRunner`; and those of `CreateTrtGraph` and `Comparator.run`.
     """
-    return ConversionCheck(data, **options)(model)[1]
+    return ConversionCheck(**options)(model, [data] if hasattr(data, "dtype") else _rereadable(data))[1]
 
 
 def assert_converts(model: Any, data: Any = None, **options: Any) -> None:
@@ -91,14 +92,15 @@ def keras_callback(
     """A callback for `model.fit` that runs `check_conversion`. Its `comparisons` holds the verdicts by epoch.
 
     Args:
+        data: As for `Comparator.run`, or as `validation_data` for `fit`.
         every: How many epochs lie between two checks. The weights that `fit` ends with are always checked.
         stop_on_failure: Whether a failed check raises `ComparisonError` out of `fit`.
-        save_to: Where to save the `TrtGraph`, only if it passed. `{epoch}` in a path stands for the epoch, from 1.
+        save_to: Where to save the `TrtGraph`, only if it passed. `{epoch}` or `{epoch:02d}` counts from 1.
         report_to: Where to save the `Comparison`.
         input_signature: As for `LoadKeras`.
     """
-    check = ConversionCheck(data, **options)
+    check = ConversionCheck(**options)
     require("keras", "tensorflow")
     from trtkit.pipelines.callback import ExportCheck
 
-    return ExportCheck(check, every, stop_on_failure, save_to, report_to, input_signature)
+    return ExportCheck(check, _rereadable(data), every, stop_on_failure, save_to, report_to, input_signature)

@@ -117,7 +117,7 @@ class Runner(abc.ABC):
         `TrtRunner` reads one feed ahead, to copy it while the GPU works on the one before.
         """
         if self._active().start is None:
-            return map(self.infer, feeds)
+            return (self.infer(feed) for feed in feeds)  # `map` would end quietly on a model's StopIteration
         return self._overlapped(feeds)
 
     def _overlapped(self, feeds: Iterable[Feed]) -> Iterator[Arrays]:

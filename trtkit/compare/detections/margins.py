@@ -1,4 +1,4 @@
-"""How far rounding may move a detection. docs/comparing.md has the measurements behind the numbers.
+"""How far rounding may move a detection. docs/detections.md has the measurements behind the numbers.
 
 Each `*_use` is an error as a share of what is allowed, so 1 is the limit.
 """

@@ -31,7 +31,7 @@ class Engine:
         with setup_lock, gpu:
             self._runtime = library.api.Runtime(library.logger)
             self._runtime.error_recorder = library.errors
-            self._engine = self._runtime.deserialize_cuda_engine(memoryview(plan))
+            self._engine = self._runtime.deserialize_cuda_engine(plan)
             if self._engine is None:
                 raise RunError(
                     f"{library.package} {library.version} cannot load the engine on the {gpu.name}: "

@@ -26,10 +26,11 @@ from .errors import (
 from .graph.report import Fallback, Report, Segment
 from .graph.trt_graph import TrtGraph
 from .loaders.base import Loader
+from .loaders.checkpoint import LoadCheckpoint
 from .loaders.conversion import CreateTrtGraph
 from .loaders.graph import LoadEngine, LoadPlugins, LoadTrtGraph, SaveEngines, SaveTrtGraph
 from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
-from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction
+from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction, SaveGraph
 from .pipelines.conversion import assert_converts, check_conversion, keras_callback
 from .runners.base import Activation, Runner
 from .runners.converted import CpuRunner, TrtRunner, has_gpu
@@ -58,6 +59,7 @@ __all__ = [
     "FileError",
     "FunctionRunner",
     "ImageFolder",
+    "LoadCheckpoint",
     "LoadEngine",
     "LoadFrozenGraph",
     "LoadKeras",
@@ -80,6 +82,7 @@ __all__ = [
     "RunResults",
     "Runner",
     "SaveEngines",
+    "SaveGraph",
     "SaveOnnx",
     "SaveTrtGraph",
     "Segment",

@@ -19,6 +19,8 @@ SAVED_MODEL = "a SavedModel: pass its folder to LoadSavedModel"
 KERAS_MODEL = "a Keras model: load it with LoadKeras"
 ONNX_MODEL = "an ONNX model: load it with LoadOnnx"
 FROZEN_GRAPH = "a TensorFlow graph: load it with LoadFrozenGraph"
+CHECKPOINT = "a TensorFlow checkpoint: load it with LoadCheckpoint"
+KERAS_WEIGHTS = "a Keras weight file: load it with LoadCheckpoint(path, model=)"
 TRT_GRAPH = "a saved TrtGraph: load it with LoadTrtGraph"
 ENGINE = "a TensorRT engine: load it with LoadEngine"
 RUN_RESULTS = "saved RunResults: load them with RunResults.load"
@@ -38,6 +40,12 @@ _OPENINGS = [
     (rb"trtkit results ", RUN_RESULTS),
     (rb"[fv]trt", ENGINE),
     (rb".{4}TFL3", "a TensorFlow Lite model: convert the model that it came from"),
+    (
+        rb"\x08\x01\x10|version: 1\s+descriptor_core_version",
+        "a UFF file, a format that TensorRT has dropped: load the frozen graph that it was made from with "
+        "LoadFrozenGraph, or the SavedModel with LoadSavedModel",
+    ),
+    (rb"model_checkpoint_path:", CHECKPOINT),
     (rb"\x08\x01\x12|saved_model_schema_version", SAVED_MODEL),
     (rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]", ONNX_MODEL),
     (rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\n|(\xef\xbb\xbf)?\s*node\s*\{", FROZEN_GRAPH),
@@ -71,10 +79,15 @@ def _kind_of(path: Path) -> str | None:
             return SAVED_MODEL
         if nested := next(path.glob("*/saved_model.pb*"), None):
             return f"a folder with no saved_model.pb: name a file in it, or the SavedModel {nested.parent}"
+        if any(path.glob("*.index")):
+            return CHECKPOINT
         return "a folder with no saved_model.pb: name the model's file"
+    if re.search(r"\.(index|meta|data-\d+-of-\d+)$", path.name):
+        return CHECKPOINT
     with path.open("rb") as file:
         opening = file.read(64)
-    return next((kind for pattern, kind in _OPENINGS if re.match(pattern, opening, re.DOTALL)), None)
+    found = next((kind for pattern, kind in _OPENINGS if re.match(pattern, opening, re.DOTALL)), None)
+    return KERAS_WEIGHTS if found == KERAS_MODEL and path.name.endswith(".weights.h5") else found
 
 
 def read_bytes(path: Path, wanted: str) -> bytes:

@@ -136,3 +136,57 @@ def test_a_tf_function_follows_its_variables():
     assert infer(runner, x=[1.0])["output_0"] == 2
     gain.assign(3.0)
     assert infer(runner, x=[1.0])["output_0"] == 3
+
+
+class Scale(layers.Layer):
+    def build(self, shape):
+        self.gain = self.add_weight(shape=shape[-1:], initializer="random_normal")
+
+    def call(self, x):
+        return x * self.gain
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_custom_layers_in_a_file(tmp_path, name):
+    model = keras.Sequential([keras.Input((4,), name="features"), Scale(name="logits")])
+    model.save(tmp_path / name)
+    with pytest.raises(FileError, match="custom_objects="):
+        LoadKeras(tmp_path / name)()
+    graph = LoadKeras(tmp_path / name, custom_objects={"Scale": Scale})
+    np.testing.assert_equal(infer(TfRunner(graph), features=noise(1, 4))["logits"], model(noise(1, 4)).numpy())
+
+
+def test_nested_inputs_and_outputs():
+    a, b, c = (keras.Input((2,), name=name) for name in "abc")
+    model = keras.Model({"pair": [a, b], "c": c}, {"sums": (a + b, a + c), "more": {"last": b - c}})
+    outputs = infer(OnnxRunner(model), **{"pair/0": [[1.0, 2.0]], "pair/1": [[10.0, 20.0]], "c": [[5.0, 5.0]]})
+    expected = {"more/last": [[5, 15]], "sums/0": [[11, 22]], "sums/1": [[6, 7]]}
+    assert {name: array.tolist() for name, array in outputs.items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("apply", "tolerance"),
+    [
+        (lambda x: layers.LSTM(8, dropout=0.5)(x), 1e-5),
+        (lambda x: layers.Bidirectional(layers.GRU(8, return_sequences=True))(x), 1e-5),
+        (lambda x: layers.MultiHeadAttention(2, 4, dropout=0.5)(x, x, use_causal_mask=True), 1e-5),
+        (lambda x: layers.Dense(3, dtype="mixed_float16")(x), 1e-2),
+        (lambda x: layers.BatchNormalization()(x, training=True), 1e-5),
+    ],
+    ids=["lstm", "bidirectional", "attention", "mixed", "batch_statistics"],
+)
+def test_layers(apply, tolerance):
+    x, feed = keras.Input((5, 4), name="x"), noise(1, 5, 4)
+    model = keras.Model(x, {"y": apply(x)})
+    graph = LoadKeras(model)()
+    for runner in (TfRunner(graph), CpuRunner(CreateTrtGraph(graph))):
+        np.testing.assert_allclose(infer(runner, x=feed)["y"], model(feed)["y"], atol=tolerance)
+
+
+def test_state_between_calls_is_refused():
+    with pytest.raises(ConversionError, match="stateful=False"):
+        LoadKeras(keras.Sequential([keras.Input(batch_shape=(1, 2, 3)), layers.GRU(2, stateful=True)]))()
+    total = tf.Variable(0.0)
+    with pytest.raises(ConversionError, match="keeps state"):
+        LoadTfFunction(tf.function(lambda x: total.assign_add(x)), [tf.TensorSpec(())])()
+    assert total.numpy() == 0

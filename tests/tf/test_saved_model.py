@@ -67,6 +67,53 @@ def test_a_truncated_part(tmp_path, save, part):
         LoadSavedModel(tmp_path / "m")()
 
 
+def test_one_whose_python_objects_cannot_be_rebuilt(tmp_path):
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    save_tf2(tmp_path)
+    saved = SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
+    objects = saved.meta_graphs[0].object_graph_def.nodes
+    # As an optimizer of Keras 2 left it, whose class is gone.
+    optimizer, slot = len(objects), len(objects) + 1
+    objects.add().user_object.identifier = "optimizer"
+    objects.add().variable.CopyFrom(objects[1].variable)
+    objects[0].children.add(node_id=optimizer, local_name="optimizer")
+    objects[optimizer].slot_variables.add(original_variable_node_id=1, slot_name="m", slot_variable_node_id=slot)
+    (tmp_path / "saved_model.pb").write_bytes(saved.SerializeToString())
+    with pytest.raises(AttributeError, match="add_slot"):
+        tf.saved_model.load(str(tmp_path))
+    assert infer(TfRunner(LoadSavedModel(tmp_path)), Zebra=[[1.0, 2.0]], apple=[[1.0, 1.0]])["sum"].tolist() == [[3, 5]]
+
+
+def test_tags_and_constants(tmp_path):
+    builder = v1.saved_model.Builder(str(tmp_path / "m"))
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, gain, w = v1.placeholder(tf.float32, ()), v1.placeholder(tf.float32, ()), v1.Variable(3.0)
+        session.run(w.initializer)
+        first, second = (
+            {"s": v1.saved_model.predict_signature_def({"x": x, "gain": gain}, {"y": y})} for y in (x * w * gain, x + w)
+        )
+        builder.add_meta_graph_and_variables(session, ["serve", "gpu"], first)
+        builder.add_meta_graph(["serve", "tpu"], second)
+    builder.save()
+    with pytest.raises(OptionError, match="tags="):
+        LoadSavedModel(tmp_path / "m")()
+    assert infer(TfRunner(LoadSavedModel(tmp_path / "m", tags=["tpu", "serve"])), x=2.0, gain=0.0) == {"y": 5}
+    assert infer(TfRunner(LoadSavedModel(tmp_path / "m", tags=["gpu", "serve"], constants={"gain": 2})), x=2.0) == {
+        "y": 12
+    }
+
+
+def test_an_embedding_in_a_loop(tmp_path):
+    module = tf.Module()
+    module.rows = tf.Variable(noise(5, 2))
+    serve = tf.function(lambda ids: tf.map_fn(lambda i: tf.gather(module.rows, i), ids, fn_output_signature=tf.float32))
+    tf.saved_model.save(module, str(tmp_path), serve.get_concrete_function(tf.TensorSpec([None], tf.int32)))
+    np.testing.assert_equal(
+        infer(TfRunner(LoadSavedModel(tmp_path)), ids=np.int32([4, 1]))["output_0"], noise(5, 2)[[4, 1]]
+    )
+
+
 def test_wrong_paths(tmp_path):
     save_tf2(tmp_path / "versions" / "1")
     for loader, message in [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.models import infer
-from trtkit import LoadKeras, LoadTfFunction, TfRunner
+from trtkit import ConversionError, LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction, SaveGraph, TfRunner
 
 tf = pytest.importorskip("tensorflow")
 keras = pytest.importorskip("keras")
@@ -52,6 +52,38 @@ def assert_self_contained(graph, expected, folder):
 def test_the_tables_and_assets_of_a_function(tmp_path):
     module = module_with_tables(tmp_path)
     assert_self_contained(LoadTfFunction(module.serve)(), module.serve(WORDS), tmp_path)
+
+
+def test_the_tables_and_assets_of_a_saved_model_and_of_its_saved_graph(tmp_path):
+    module = module_with_tables(tmp_path)
+    tf.saved_model.save(module, str(tmp_path / "m"), module.serve)
+    expected = module.serve(WORDS)
+    assert_self_contained(SaveGraph(LoadSavedModel(tmp_path / "m"), tmp_path / "g.pb")(), expected, tmp_path)
+    assert_self_contained(LoadFrozenGraph(tmp_path / "g.pb")(), expected, tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["frozen", "saved"])
+def test_tf1_tables(tmp_path, kind):
+    v1 = tf.compat.v1
+    with tf.Graph().as_default() as graph, v1.Session() as session:
+        words = v1.placeholder(tf.string, [None], "words")
+        table = v1.lookup.StaticVocabularyTable(
+            tf.lookup.TextFileInitializer(vocabulary(tmp_path), tf.string, -2, tf.int64, -1), 2
+        )
+        ids = tf.identity(table.lookup(words), "ids")
+        session.run(initializer := v1.tables_initializer())
+        expected = session.run({"ids": ids}, {words: WORDS})
+        builder = v1.saved_model.Builder(str(tmp_path / "m"))
+        signatures = {"s": v1.saved_model.predict_signature_def({"words": words}, {"ids": ids})}
+        assets = v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS)
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures, assets, main_op=initializer)
+        builder.save()
+    if kind == "saved":
+        (tmp_path / "words.txt").unlink()
+    loader = LoadSavedModel(tmp_path / "m") if kind == "saved" else LoadFrozenGraph(graph.as_graph_def())
+    assert_self_contained(loader(), expected, tmp_path)
+    with pytest.raises(ConversionError, match="no content for the lookup tables"):
+        LoadFrozenGraph(v1.graph_util.extract_sub_graph(graph.as_graph_def(), ["ids"]))()
 
 
 def test_keras_vocabularies():

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
 
 from trtkit.errors import OptionError
 from trtkit.files import PathLike, as_path
@@ -19,13 +21,40 @@ from trtkit.loaders.base import (
     resolve_path,
 )
 from trtkit.optional import is_instance, is_keras_model, is_tf_function
-from trtkit.tensors import as_tensor_names
+from trtkit.tensors import as_names, as_tensor_names, by_public_name
 from trtkit.tf.graph import TfGraph
-from trtkit.watch import watch_path
+from trtkit.watch import watch, watch_path
+
+if TYPE_CHECKING:
+    from trtkit.tf.inference import Choices
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SettlingLoader(Loader[TfGraph]):
+    """A loader of graphs that may hold what training left behind.
+
+    Args:
+        constants: A fixed value for each of these placeholders, such as `{"is_training": False}`.
+        dropout: Whether to `"remove"` or `"keep"` dropout that no placeholder turns off.
+    """
+
+    constants: Mapping[str, Any] | None = None
+    dropout: Literal["remove", "keep"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.dropout not in ("remove", "keep", None):
+            raise OptionError(f'dropout must be "remove" or "keep", not {self.dropout!r}.')
+        if self.constants is not None:
+            self._set(constants={name: np.array(v) for name, v in by_public_name(self.constants, "constants").items()})
+
+    def _choices(self) -> Choices:
+        from trtkit.tf.inference import Choices
+
+        return Choices(self.constants or {}, self.dropout)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LoadFrozenGraph(Loader[TfGraph]):
+class LoadFrozenGraph(SettlingLoader):
     """A frozen graph, from a binary or text file or from a `GraphDef`.
 
     Args:
@@ -39,6 +68,7 @@ class LoadFrozenGraph(Loader[TfGraph]):
     outputs: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not _is_graph_def(self.path):
             check_path_source(self.path, "LoadFrozenGraph's source")
         self._set(inputs=as_tensor_names(self.inputs, "inputs"), outputs=as_tensor_names(self.outputs, "outputs"))
@@ -47,11 +77,14 @@ class LoadFrozenGraph(Loader[TfGraph]):
         from trtkit.tf.frozen import from_graph_def, read_graph_def
 
         source = resolve(self.path)
-        if not _is_graph_def(source):
+        if _is_graph_def(source):
+            original, source = source, type(source)()
+            source.CopyFrom(original)
+        else:
             path = as_path(source, "LoadFrozenGraph's source")
             watch_path(path)
             source = read_graph_def(path)
-        return from_graph_def(source, self.inputs, self.outputs)
+        return from_graph_def(source, self.inputs, self.outputs, self._choices())
 
 
 def _is_graph_def(value: object) -> bool:
@@ -59,18 +92,22 @@ def _is_graph_def(value: object) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LoadSavedModel(Loader[TfGraph]):
+class LoadSavedModel(SettlingLoader):
     """A TF1 or TF2 SavedModel. Its tensors are named by the signature's keys.
 
     Args:
         signature: By default `serving_default`, or the only one there is.
+        tags: Those of the graph to load; by default `serve`, or those of the only graph.
     """
 
     path: Source[PathLike]
     _: KW_ONLY
     signature: str | None = None
+    tags: str | Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(tags=None if self.tags is None else as_names(self.tags, "tags"))
         check_path_source(self.path, "LoadSavedModel's source")
         if not isinstance(self.signature, str | None):
             raise OptionError(f"signature must be a signature's name, not {self.signature!r}.")
@@ -80,9 +117,9 @@ class LoadSavedModel(Loader[TfGraph]):
 
         path = resolve_path(self.path, "LoadSavedModel's source")
         folder = path.parent if path.stem == "saved_model" and path.is_file() else path
-        for part in ("saved_model.pb", "saved_model.pbtxt", "variables"):
+        for part in ("saved_model.pb", "saved_model.pbtxt", "variables", "assets"):
             watch_path(folder / part)
-        return from_saved_model(folder, self.signature)
+        return from_saved_model(folder, self.signature, self.tags, self._choices())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,13 +129,18 @@ class LoadKeras(Loader[TfGraph]):
     Args:
         input_signature: `tf.TensorSpec`s, nested like the model's inputs. A subclassed model needs them
             unless it has been called on a single tensor.
+        custom_objects: The classes and functions of your own that a file names, by name.
     """
 
     model_or_path: Any
     _: KW_ONLY
     input_signature: Any = None
+    custom_objects: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.custom_objects, Mapping | None):
+            raise OptionError("custom_objects must be a dict of classes and functions by name.")
+        self._set(custom_objects=dict(self.custom_objects or {}))
         if not is_keras_model(self.model_or_path):
             check_path_source(self.model_or_path, "LoadKeras's source, unless it is a Keras 3 model,")
 
@@ -112,7 +154,7 @@ class LoadKeras(Loader[TfGraph]):
             return graph
         path = as_path(model, "LoadKeras's source, unless it is a Keras 3 model,")
         watch_path(path)
-        return from_keras(read_keras(path), self.input_signature)
+        return from_keras(read_keras(path, self.custom_objects), self.input_signature)
 
     def _is_at_hand(self) -> bool:
         return is_keras_model(self.model_or_path) or super()._is_at_hand()  # custom layers do not pickle
@@ -150,6 +192,42 @@ def _check_tf_function(value: object) -> object:
     if not is_tf_function(value):
         raise OptionError(f"LoadTfFunction takes a tf.function, not {type(value).__name__}.")
     return value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SaveGraph(Loader[TfGraph]):
+    """Writes a TensorFlow model, then passes it on.
+
+    Args:
+        path: For a binary `GraphDef`, which `LoadFrozenGraph` loads with the same inputs and outputs.
+        tensorboard_dir: A folder for TensorBoard to show the graph from.
+    """
+
+    graph: Any
+    path: PathLike | None = None
+    tensorboard_dir: PathLike | None = None
+
+    def __post_init__(self) -> None:
+        check_tf_source(self.graph, "SaveGraph")
+        if self.path is None and self.tensorboard_dir is None:
+            raise OptionError("SaveGraph has nowhere to write. Give it path=, tensorboard_dir= or both.")
+        self._set(graph=with_tf_loader(self.graph))
+        for option in ("path", "tensorboard_dir"):
+            if (value := getattr(self, option)) is not None:
+                as_path(value, f"SaveGraph's {option}")
+
+    def _load(self) -> TfGraph:
+        from trtkit.tf.saving import with_user_names, write_events, write_graph
+
+        graph = resolve_tf(self.graph, "SaveGraph")
+        graph_def = with_user_names(graph)
+        if self.path is not None:
+            write_graph(graph_def, path := as_path(self.path, "path"))
+            watch_path(path)
+        if self.tensorboard_dir is not None:
+            write_events(graph_def, folder := as_path(self.tensorboard_dir, "tensorboard_dir"))
+            watch(folder.exists)
+        return graph
 
 
 def is_tf_model(value: object) -> bool:

@@ -10,20 +10,24 @@ import xxhash
 
 from trtkit.errors import ConversionError, OptionError, TrtkitError, brief
 from trtkit.tensors import TensorSpec, public_name
+from trtkit.tf.functions import inline_calls
 from trtkit.tf.graph import TfGraph
-from trtkit.tf.nodes import by_name
-from trtkit.tf.prune import make_tf_graph
-from trtkit.tf.runtime import on_cpu, tf
+from trtkit.tf.nodes import by_name, keep_only
+from trtkit.tf.prune import ancestors, make_tf_graph
+from trtkit.tf.repair import repair
+from trtkit.tf.runtime import eagerly, on_cpu, tf
 from trtkit.tf.tables import embed_files, embed_live_table
-from trtkit.tf.tiled_nms import mark_tiled_nms
+from trtkit.tf.variables import drop_updates, with_constants
 from trtkit.watch import watch_state
 
 
 def watch_variables(variables: Callable[[], Iterable[Any]]) -> None:
     def digest() -> bytes:
         state = xxhash.xxh3_128()
-        for variable in variables():
-            state.update(np.ascontiguousarray(variable.numpy()).reshape(-1).view(np.uint8).data)
+        with eagerly():
+            for variable in variables():
+                value = np.ascontiguousarray(variable.numpy()).reshape(-1)
+                state.update(repr(value.tolist()).encode() if value.dtype == object else value.view(np.uint8).data)
         return state.digest()
 
     watch_state(digest)
@@ -67,7 +71,8 @@ def as_tf_specs(signature: Any) -> Any:
 
 def trace(function: Any, *specs: Any) -> Any:
     try:
-        return function.get_concrete_function(*specs)
+        with eagerly():
+            return function.get_concrete_function(*specs)
     except TrtkitError:
         raise
     except Exception as error:  # the user's own code runs here
@@ -76,34 +81,28 @@ def trace(function: Any, *specs: Any) -> Any:
         ) from error
 
 
-def freeze(concrete: Any, input_names: Sequence[str], output_names: Sequence[str] | None = None) -> TfGraph:
-    """The names follow the order of the function's flattened inputs and outputs."""
-    from tensorflow.python.framework import convert_to_constants as constants
+def freeze(
+    concrete: Any,
+    input_names: Sequence[str],
+    output_names: Sequence[str] | None = None,
+    values: Mapping[int, Any] | None = None,
+) -> TfGraph:
+    """The names follow the order of the function's flattened inputs and outputs.
 
+    `values` replaces the content of variables and tables, by the `id` of their handles.
+    """
     results = tf.nest.flatten(concrete.structured_outputs)
     names = output_names or leaf_names(concrete.structured_outputs, lambda _: None, "output")
     names = [name for name, result in zip(names, results, strict=True) if result is not None]
     if not names or len(names) != len(concrete.outputs):
         raise ConversionError("The model must return dense tensors. Convert sparse and ragged ones inside it.")
     try:
-        # The halves of convert_variables_to_constants_v2 that do the work. The rest takes five times as
-        # long, and replaces functions in the user's eager context.
         with on_cpu():
-            variables = constants._FunctionConverterDataInEager(
-                concrete, lower_control_flow=False, aggressive_inlining=True
-            )
-            graph_def, _ = constants._replace_variables_by_constants(variables)
-            nodes = by_name(graph_def)
-            for handle, inner in concrete.graph.captures:
-                if inner.op.name not in variables.tensor_data:
-                    embed_live_table(graph_def, nodes[inner.op.name], handle)
-            embed_files(graph_def)
+            graph_def = _frozen_graph_def(concrete, values or {})
+    except TrtkitError:
+        raise
     except (ValueError, TypeError, tf.errors.OpError) as error:
-        raise ConversionError(
-            f"TensorFlow cannot freeze the model: {brief(error)} "
-            "Export it for inference, with no lookup tables and no updates to variables."
-        ) from error
-    mark_tiled_nms((function.definition for function in concrete.graph._functions.values()), graph_def)
+        raise ConversionError(f"TensorFlow cannot freeze the model: {brief(error)} Export it for inference.") from error
     arguments = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
     if len(input_names) != len(arguments):
         raise ConversionError("The model must take dense tensors. Build sparse and ragged ones inside it.")
@@ -114,11 +113,38 @@ def freeze(concrete: Any, input_names: Sequence[str], output_names: Sequence[str
     )
 
 
+def _frozen_graph_def(concrete: Any, values: Mapping[int, Any]) -> Any:
+    # TensorFlow's convert_variables_to_constants_v2 takes five times as long, and replaces functions in the
+    # user's eager context.
+    graph_def, outputs = concrete.graph.as_graph_def(), [tensor.name for tensor in concrete.outputs]
+    repair(graph_def)
+    inline_calls(graph_def, [*outputs, *(tensor.name for tensor in concrete.inputs)])
+    nodes = by_name(graph_def)
+    if drop_updates(graph_def, nodes, outputs):
+        keep_only(graph_def, ancestors(nodes, [*outputs, *(tensor.name for tensor in concrete.inputs)]))
+    variables = {id(variable.handle): variable for variable in concrete.variables}
+    constants = {}
+    for outer, inner in concrete.graph.captures:
+        if id(outer) in variables or outer.dtype != tf.resource:
+            constants[inner.op.name] = (
+                values[id(outer)] if id(outer) in values else variables.get(id(outer), outer).numpy()
+            )
+        else:
+            embed_live_table(graph_def, nodes[inner.op.name], outer, values.get(id(outer)))
+    graph_def = with_constants(graph_def, constants)
+    embed_files(graph_def)
+    return graph_def
+
+
+def input_names(concrete: Any) -> list[str]:
+    specs = tf.nest.flatten(concrete.structured_input_signature)
+    return [spec.name for spec in specs if isinstance(spec, tf.TensorSpec)]
+
+
 def from_function(function: Any, input_signature: Any) -> TfGraph:
     if isinstance(function, tf.types.experimental.ConcreteFunction):
         concrete = function
     else:
         concrete = trace(function, *as_tf_specs(input_signature or ()))
     watch_variables(lambda: concrete.variables)
-    specs = tf.nest.flatten(concrete.structured_input_signature)
-    return freeze(concrete, [spec.name for spec in specs if isinstance(spec, tf.TensorSpec)])
+    return freeze(concrete, input_names(concrete))

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import dataclasses
+import logging
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from trtkit.errors import ConversionError, brief
+from trtkit.errors import ConversionError, brief, listing
 from trtkit.files import FROZEN_GRAPH, read_bytes, wrong_file
 from trtkit.tensors import public_name
-from trtkit.tf.graph import TfGraph
-from trtkit.tf.prune import PLACEHOLDERS, find_tensor, make_tf_graph
+from trtkit.tf.graph import TfGraph, producer
+from trtkit.tf.inference import Choices, for_inference
+from trtkit.tf.nodes import by_name, data_ancestors
+from trtkit.tf.prune import PLACEHOLDERS, find_tensor
+from trtkit.tf.repair import repair
 from trtkit.tf.runtime import import_structure, tf
+from trtkit.tf.saving import read_notes
+
+_log = logging.getLogger("trtkit")
 
 
 def read_graph_def(path: Path) -> Any:
@@ -37,17 +45,37 @@ def read_graph_def(path: Path) -> Any:
     return graph_def
 
 
-def from_graph_def(graph_def: Any, inputs: Sequence[str] | None, outputs: Sequence[str] | None) -> TfGraph:
-    graph = import_structure(graph_def)
-    return make_tf_graph(
+def from_graph_def(
+    graph_def: Any,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    choices: Choices,
+    setup: Sequence[str] = (),
+) -> TfGraph:
+    """Uses up `graph_def`. The nodes in `setup` restore its variables."""
+    updates = repair(graph_def)
+    saved_inputs, saved_outputs, layers = read_notes(graph_def)
+    if saved_outputs:  # it has been settled once
+        if inputs is None and outputs is None:
+            inputs = [name for name in saved_inputs if name not in choices.constants]
+        constants = {producer(saved_inputs.get(name, name)): value for name, value in choices.constants.items()}
+        choices, outputs = Choices(constants, choices.dropout or "keep"), outputs or list(saved_outputs)
+    graph = None
+    if outputs is None:
+        graph = import_structure(graph_def)
+        outputs = _without_losses(graph_def, graph, _find_outputs(graph, inputs, updates), inputs or ())
+    loaded = for_inference(
         graph_def,
-        inputs=None if inputs is None else {name: name for name in inputs},
-        outputs={name: name for name in outputs or _find_outputs(graph, inputs)},
+        None if inputs is None else {name: saved_inputs.get(name, name) for name in inputs},
+        {name: saved_outputs.get(name, name) for name in outputs},
+        choices,
+        setup=setup,
         graph=graph,
     )
+    return dataclasses.replace(loaded, layers=layers)
 
 
-def _find_outputs(graph: Any, inputs: Sequence[str] | None) -> list[str]:
+def _find_outputs(graph: Any, inputs: Sequence[str] | None, updates: Collection[str]) -> list[str]:
     """The results that depend on an input and that nothing else uses."""
     operations = graph.get_operations()
     if inputs is None:
@@ -65,7 +93,7 @@ def _find_outputs(graph: Any, inputs: Sequence[str] | None) -> list[str]:
     outputs = [
         public_name(tensor.name)
         for op in operations
-        if op in downstream and op not in ordering_only and _is_last(op)
+        if op in downstream and op not in ordering_only and op.name not in updates and _is_last(op)
         for tensor in (op.outputs[:1] if op.type.startswith(("FusedBatchNorm", "Merge")) else op.outputs)
         if tensor.dtype.is_numpy_compatible
     ]
@@ -74,10 +102,32 @@ def _find_outputs(graph: Any, inputs: Sequence[str] | None) -> list[str]:
     return outputs
 
 
+def _without_losses(graph_def: Any, graph: Any, results: list[str], inputs: Collection[str]) -> list[str]:
+    """Labels are placeholders that a cross entropy compares with its logits. What needs them is for training."""
+    losses = [node for node in graph_def.node if node.op.endswith("CrossEntropyWithLogits")]
+    if not losses:
+        return results
+    nodes = by_name(graph_def)
+    logits, targets = (data_ancestors(nodes, [loss.input[side] for loss in losses]) for side in (0, 1))
+    labels = {name for name in targets - logits if nodes[name].op in PLACEHOLDERS and name not in inputs}
+    training = [name for name in results if not labels.isdisjoint(data_ancestors(nodes, [name]))]
+    if all(find_tensor(graph, name, "outputs").shape.rank for name in training):
+        return results  # a score for each example, not a loss
+    problem = f"{listing(training)} need the labels {listing(sorted(labels))}"
+    if len(training) == len(results):
+        raise ConversionError(
+            f"The graph's only results are for training: {problem}. Name what inference needs with outputs=; "
+            f"the logits are {listing(loss.input[0] for loss in losses)}."
+        )
+    _log.warning("%s, and are left out. Name them in outputs= to keep them.", problem)
+    return [name for name in results if name not in training]
+
+
 def _is_last(op: Any) -> bool:
     """Summaries, and the ends that TF1 control flow leaves loose, are not results."""
     is_pivot = op.type == "Identity" and op.inputs[0].op.type == "Switch"
-    if is_pivot or op.type == "Switch" or op.type.endswith("Summary"):
+    is_predicate = op.type == "Identity" and op.name.endswith("/pred_id")  # every tf.cond makes one
+    if is_pivot or is_predicate or op.type == "Switch" or op.type.endswith("Summary"):
         return False
     users = [user.type for tensor in op.outputs for user in tensor.consumers()]
     return op.type != "Exit" and all(user.endswith("Summary") for user in users)

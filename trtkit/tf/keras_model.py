@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trtkit.errors import ConversionError, FileError, brief
+from trtkit.errors import ConversionError, FileError, brief, listing
 from trtkit.files import KERAS_MODEL, wrong_file
 from trtkit.optional import require
 from trtkit.tf.freeze import as_tf_specs, freeze, leaf_names, trace, watch_variables
@@ -17,24 +18,36 @@ from trtkit.tf.runtime import on_cpu, tf
 keras = require("keras", extra="tensorflow")
 
 
-def read_keras(path: Path) -> Any:
+def read_keras(path: Path, custom_objects: Mapping[str, Any] | None) -> Any:
     try:
         with on_cpu():
             # Safe mode refuses Lambda layers, whose stored code would run. The path is absolute so
             # that Keras never takes it for a URL.
-            return keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+            return keras.saving.load_model(path.absolute(), dict(custom_objects or {}), compile=False, safe_mode=True)
     except Exception as error:  # Keras raises whatever its readers and the layers' code raise
         if "Could not locate" in str(error) or "Unknown layer" in str(error) or "safe_mode" in str(error):
             raise FileError(
-                f"{str(path)!r} holds custom layers or code: {brief(error, 300)} If you trust the file, "
-                "load it with keras.saving.load_model and pass the model to LoadKeras."
+                f"{str(path)!r} holds custom layers or code: {brief(error, 300)} Pass its classes and functions "
+                "as custom_objects=. If you trust the file, you can also load it with keras.saving.load_model and "
+                "pass the model to LoadKeras."
+            ) from error
+        if re.search("deserializ|Unrecognized keyword", str(error)):
+            raise FileError(
+                f"Keras {keras.__version__} cannot rebuild the model in {str(path)!r}: {brief(error, 300)} If Keras 2 "
+                "wrote it, load it with the tf_keras package, call model.export(folder), and use LoadSavedModel."
             ) from error
         raise wrong_file(path, KERAS_MODEL, brief(error, 300)) from error
 
 
-def from_keras(model: Any, input_signature: Any) -> TfGraph:
+def from_keras(model: Any, input_signature: Any, values: Mapping[int, Any] | None = None) -> TfGraph:
+    """`values` is as for `freeze`."""
     if (backend := keras.backend.backend()) != "tensorflow":
         raise ConversionError(f"Keras runs on {backend}. Set KERAS_BACKEND=tensorflow before importing it.")
+    if stateful := [layer.name for layer in model._flatten_layers() if getattr(layer, "stateful", False)]:
+        raise ConversionError(
+            f"The layers {listing(stateful)} keep state from one call to the next, and an engine has none. Build "
+            "them with stateful=False and return_state=True, and pass the state in as initial_state."
+        )
     inputs, outputs = _symbolic_ends(model)
     if input_signature is not None:
         specs = as_tf_specs(input_signature)
@@ -52,7 +65,8 @@ def from_keras(model: Any, input_signature: Any) -> TfGraph:
         return model(tf.nest.pack_sequence_as(specs, tensors), training=False)
 
     concrete = trace(tf.function(call), *tf.nest.flatten(specs))
-    graph = freeze(concrete, input_names, None if outputs is None else leaf_names(outputs, _layer_name, "output"))
+    output_names = None if outputs is None else leaf_names(outputs, _layer_name, "output")
+    graph = freeze(concrete, input_names, output_names, values)
     return dataclasses.replace(graph, layers=_layers_by_node(model, graph.graph_def))
 
 

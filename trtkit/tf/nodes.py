@@ -55,7 +55,7 @@ def origin(nodes: Mapping[str, Any], tensor: str) -> Any:
     """The node that makes a tensor, behind those that only pass it on."""
     node = nodes[producer(tensor)]
     for _ in nodes:  # a damaged graph may hold a cycle
-        if node.op not in CARRIERS:
+        if node.op not in CARRIERS or not node.input or producer(node.input[0]) not in nodes:
             break
         node = nodes[producer(node.input[0])]
     return node
@@ -65,6 +65,12 @@ def keep_only(graph_def: Any, names: Collection[str]) -> None:
     if len(names) < len(graph_def.node):
         graph_def.node.sort(key=lambda node: node.name not in names)
         del graph_def.node[len(names) :]
+
+
+def clear_placement(graph_def: Any) -> None:
+    for node in all_nodes(graph_def):
+        node.ClearField("device")
+        node.attr.pop("_class", None)  # colocation may name nodes that are gone
 
 
 def drop_controls(graph_def: Any, names: Iterable[str]) -> None:

@@ -14,7 +14,8 @@ from trtkit.tf.runtime import import_structure, tf
 from trtkit.tf.tables import find_initializers
 
 PLACEHOLDERS = {"Placeholder", "PlaceholderV2"}
-_VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
+FEEDABLE = {*PLACEHOLDERS, "PlaceholderWithDefault"}
+VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
 
 
 def ancestors(nodes: Mapping[str, Any], tensors: Iterable[str], stop: Collection[str] = ()) -> set[str]:
@@ -58,10 +59,10 @@ def make_tf_graph(
     needed |= ancestors(nodes, initializers)
     kept = [node for node in graph_def.node if node.name in needed]
 
-    if variables := [node.name for node in kept if node.op in _VARIABLES]:
+    if variables := [node.name for node in kept if node.op in VARIABLES]:
         raise ConversionError(
             f"The graph is not frozen: it holds no values for the variables {listing(variables)}. "
-            "Load the SavedModel with LoadSavedModel, or freeze the graph first."
+            "Load it with LoadSavedModel or LoadCheckpoint, or freeze the graph first."
         )
     fed_nodes = {tensor.op.name for tensor in fed.values()}
     unfed = [node.name for node in kept if node.op in PLACEHOLDERS and node.name not in fed_nodes]

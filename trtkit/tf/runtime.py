@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from trtkit.errors import ConversionError, brief
@@ -28,6 +30,10 @@ def import_graph(graph_def: Any) -> Any:
 
 def import_structure(graph_def: Any) -> Any:
     """For shapes and connections alone. Large constants lose their content, which would be copied three times."""
+    return import_graph(without_weights(graph_def))
+
+
+def without_weights(graph_def: Any) -> Any:
     light = tf.compat.v1.GraphDef(versions=graph_def.versions, library=graph_def.library)
     for node in graph_def.node:
         tensor = node.attr["value"].tensor if node.op == "Const" and "value" in node.attr else None
@@ -37,12 +43,13 @@ def import_structure(graph_def: Any) -> Any:
             empty = light.node.add(name=node.name, op=node.op, input=node.input)
             empty.attr["dtype"].type = empty.attr["value"].tensor.dtype = tensor.dtype
             empty.attr["value"].tensor.tensor_shape.CopyFrom(tensor.tensor_shape)
-    return import_graph(light)
+    return light
 
 
-def session(graph: Any = None, *, gpu: bool = False) -> Any:
+def session(graph: Any = None, *, gpu: bool = False, optimize: bool = True) -> Any:
     """A session that sees no GPU unless asked, and then takes only the memory it needs."""
     config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    config.graph_options.rewrite_options.disable_meta_optimizer = not optimize
     if gpu:
         config.gpu_options.allow_growth = True
     else:
@@ -50,6 +57,15 @@ def session(graph: Any = None, *, gpu: bool = False) -> Any:
     return tf.compat.v1.Session(graph=graph, config=config)
 
 
-def on_cpu() -> Any:
+def eagerly() -> Any:
+    """Eager mode for this thread and this scope, even if the caller is building a graph."""
+    from tensorflow.python.eager import context
+
+    return context.eager_mode()
+
+
+@contextlib.contextmanager
+def on_cpu() -> Iterator[None]:
     """A scope for eager work. TensorFlow claims a GPU's memory when it first puts a tensor there."""
-    return tf.device("/CPU:0")
+    with eagerly(), tf.device("/CPU:0"):
+        yield

@@ -23,10 +23,8 @@ Content = tuple[Array, Array]
 
 def embed_table(graph_def: Any, table: Any, content: Content, taken: Collection[str]) -> None:
     """Add the initializer that gives `table` its keys and values."""
-    keys, values = content
-    if keys.ndim == 1:  # the order differs from run to run; a dense table's rows are its buckets, and stay
-        order = np.argsort(keys)
-        keys, values = keys[order], values[order]
+    order = np.argsort(content[0])  # a table's own order differs from run to run
+    keys, values = content[0][order], content[1][order]
     table.attr["shared_name"].s = table.name.encode().lstrip(b"_")  # a session has its own names
     table.attr.pop("container", None)
     types = table.attr["key_dtype"].type, table.attr["value_dtype"].type
@@ -46,17 +44,36 @@ def find_initializers(graph_def: Any, needed: Collection[str]) -> list[str]:
 def embed_live_table(graph_def: Any, node: Any, handle: Any, content: Content | None = None) -> None:
     """Turn the placeholder for an eager table into a table with the same content, or with `content`."""
     key_type, value_type = _live_types(graph_def, node, handle)
-    keys, values = content or export_live_table(handle, key_type, value_type)
+    keys, values = content or _export(handle, key_type, value_type)
     if keys.ndim > 1:
         keys, values = _filled_buckets(handle, keys, values, key_type, value_type)
-    op = "MutableHashTableV2" if values.ndim == 1 else "MutableHashTableOfTensorsV2"
-    become(node, op, [], key_dtype=key_type.as_datatype_enum, value_dtype=value_type.as_datatype_enum)
-    if values.ndim > 1:
-        node.attr["value_shape"].shape.CopyFrom(tf.TensorShape(values.shape[1:]).as_proto())
+    _become_table(node, key_type.as_datatype_enum, value_type.as_datatype_enum, values)
     embed_table(graph_def, node, (keys, values), by_name(graph_def))
 
 
-def export_live_table(handle: Any, key_type: Any, value_type: Any) -> Content:
+def without_buckets(table: Any, buckets: Content, marks: Collection[Any]) -> Content:
+    """Make a dense table a plain one, and give its content. The keys in `marks` stand for unused buckets."""
+    keys, values = _scalar_keys(buckets[0]), buckets[1]
+    filled = np.all([keys != np.ravel(np.asarray(mark, keys.dtype)) for mark in marks], axis=0)
+    values = values[filled] if table.attr["value_shape"].shape.dim else values[filled, 0]
+    _become_table(table, table.attr["key_dtype"].type, table.attr["value_dtype"].type, values)
+    return keys[filled], values
+
+
+def _scalar_keys(keys: Array) -> Array:
+    if keys.shape[1] != 1:
+        raise ConversionError("A DenseHashTable has vectors for keys. Join or hash each into one value.")
+    return keys[:, 0]
+
+
+def _become_table(node: Any, key_type: int, value_type: int, values: Array) -> None:
+    op = "MutableHashTableV2" if values.ndim == 1 else "MutableHashTableOfTensorsV2"
+    become(node, op, [], key_dtype=key_type, value_dtype=value_type)
+    if values.ndim > 1:
+        node.attr["value_shape"].shape.CopyFrom(tf.TensorShape(values.shape[1:]).as_proto())
+
+
+def _export(handle: Any, key_type: Any, value_type: Any) -> Content:
     keys, values = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=key_type, Tvalues=value_type)
     return keys.numpy(), values.numpy()
 
@@ -86,9 +103,7 @@ def _find(handle: Any, keys: Any, default: Any) -> None:
 
 def _filled_buckets(handle: Any, keys: Array, values: Array, key_type: Any, value_type: Any) -> Content:
     """A dense table exports every bucket. It refuses to look up the two keys that mark unused ones."""
-    if keys.shape[1] != 1:
-        raise ConversionError("A DenseHashTable has vectors for keys. Save the model, and use LoadSavedModel.")
-    keys, rows = np.unique(keys[:, 0], return_index=True)
+    keys, rows = np.unique(_scalar_keys(keys), return_index=True)
 
     def allowed(places: Array, default: Any) -> list[int]:
         try:

@@ -9,7 +9,7 @@ def test_the_report_as_text_and_json():
     assert "2 TensorRT engines" in str(report)
     assert "middle (Det)" in str(report)
     fields = json.loads(report.to_json())
-    assert (fields["format"], fields["engines"]) == (1, 2)
+    assert (fields["format"], fields["engines"]) == (2, 2)
     assert fields["segments"][1] == {
         "backend": "onnxruntime",
         "nodes": ["middle"],

@@ -99,7 +99,7 @@ def test_a_node_that_lost_its_name_is_still_reported_as_itself():
 
 def test_an_op_of_a_later_opset_is_named():
     with pytest.raises(ConversionError, match=r"no counterpart.*Log1p"):
-        CreateTrtGraph(traced(lambda x: tf.math.log1p(x), x=noise(3)))()
+        OnnxFromTf(traced(lambda x: tf.math.log1p(x), x=noise(3)))()
 
 
 def test_a_node_that_crashes_tensorrts_parser_is_found_and_left_out():

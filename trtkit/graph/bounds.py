@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
+from trtkit.graph.planning import supposing
 from trtkit.onnx.editing import constant_of, name_of, static_shape, subgraphs
-from trtkit.onnx.propagate import probe
+from trtkit.onnx.opaque import is_tensorflow
+from trtkit.onnx.propagate import Suppose, probe
 from trtkit.tensors import ShapeRange
 from trtkit.trt.protocol import Bounds
 
@@ -23,9 +25,14 @@ class TensorBounds:
     def __init__(self, model: ir.Model, inputs: Mapping[str, ShapeRange]) -> None:
         self._model, self._inputs = model, inputs
         self._varies = any(bounds.min != bounds.max for bounds in inputs.values())
-        if self._varies:
-            corners = ({name: getattr(r, corner) for name, r in inputs.items()} for corner in ("opt", "min", "max"))
-            self._main_probes = [probe(model, shapes) for shapes in corners]
+        self._suppose: Suppose | None = None
+        corners = {c: {name: (r.min, r.opt, r.max)[c] for name, r in inputs.items()} for c in (1, 0, 2)}  # opt first
+        if _has_open_piece(model) and (typical := supposing(model, corners[1], 1)):
+            self._suppose = typical[1]
+            others = ((supposing(model, corners[c], c) or [probe(model, corners[c], typical[1])])[0] for c in (0, 2))
+            self._main_probes = [typical[0], *others]
+        elif self._varies:
+            self._main_probes = [probe(model, shapes) for shapes in corners.values()]
         elif any(map(subgraphs, model.graph)):  # a probe sees through a loop that had to stay
             self._main_probes = [probe(model, {name: bounds.opt for name, bounds in inputs.items()})]
         else:
@@ -64,8 +71,13 @@ class TensorBounds:
                 for name, r in self._inputs.items()
             }
             with contextlib.suppress(ShapeError):
-                probes.append(probe(self._model, shapes))
+                probes.append(probe(self._model, shapes, self._suppose))
         return probes
+
+
+def _has_open_piece(model: ir.Model) -> bool:
+    results = (value for node in model.graph if is_tensorflow(node) for value in node.outputs)
+    return any(static_shape(value) is None and value.uses() for value in results)
 
 
 def _bounds(rows: Sequence[Sequence[int]], main_count: int) -> Bounds | None:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from trtkit import lowering
 from trtkit.errors import ConversionError, NoEngineError, RunError, ShapeError
+from trtkit.graph.advice import advise
 from trtkit.graph.bounds import TensorBounds
 from trtkit.graph.flops import count_flops, is_sized_at_run_time
 from trtkit.graph.options import Options, ShapePlan, envelope
@@ -16,9 +17,10 @@ from trtkit.graph.placement import Placement
 from trtkit.graph.program import Program, Step
 from trtkit.graph.report import Fallback, Report, Segment
 from trtkit.nms.cutoffs import find_cutoffs
-from trtkit.onnx.editing import name_of
+from trtkit.onnx.editing import name_of, nested_nodes
 from trtkit.onnx.fold import fold_constants
 from trtkit.onnx.io import declared_spec
+from trtkit.onnx.opaque import SOURCE_NODES, Piece, is_tensorflow
 from trtkit.onnx.origins import chief_origin
 from trtkit.onnx.packing import pack
 from trtkit.onnx.propagate import Propagation
@@ -35,7 +37,8 @@ _MOST_REASONS = 6
 def convert(
     model: ir.Model, shapes: ShapePlan, options: Options, builder: Builder, *, dry_run: bool = False
 ) -> Program:
-    """Consumes `model`."""
+    """Consumes `model`. After a dry run, only the report is of use."""
+    source_nodes = int(model.metadata_props.get(SOURCE_NODES) or _count(model.graph))
     ranges = {name: envelope(planned) for name, planned in shapes.items()}
     described = {name: " or ".join(map(str, planned)) for name, planned in shapes.items()}
     try:
@@ -49,20 +52,22 @@ def convert(
         raise ShapeError(f"The model cannot run on {described}: {error}. Use shapes that suit it.") from error
 
     kept = keep_in_fp32(model.graph) if options.precision == "FP16" else {}
-    placed, outside = Placement(model, bounds, options, kept, builder).run()
+    placed, outside = Placement(model, bounds, options, kept, builder, dry_run=dry_run).run()
     inside = [node for node in model.graph if node not in outside]
     fallbacks = _in_source_terms(outside)
     steps = tuple(built or _on_cpu(model, part) for part, built in placed)
-    if not inside:
+    if not inside and not dry_run:
         raise _no_engine(fallbacks)
 
     library = builder.library
     arithmetic = library.arithmetic(options.precision)
     flops = {node: count_flops(node, bounds.typical) for node in model.graph}
     total = sum(flops.values())
+    parts = [part for part, _ in placed]
+    segments = tuple(_segment(part, trimming.scalars) for part in parts)
     report = Report(
-        engines=sum(len(step.plans) for step in steps),
-        segments=tuple(_segment(part, trimming.scalars) for part, _ in placed),
+        engines=0 if dry_run else sum(len(step.plans) for step in steps),
+        segments=segments,
         fallbacks=fallbacks,
         flop_share=sum(flops[node] for node in inside) / total if total else len(inside) / len(flops),
         flop_share_is_bound=any(is_sized_at_run_time(node, bounds.typical) for node in outside),
@@ -71,10 +76,19 @@ def convert(
         kept_in_fp32=_in_source_terms({node: kept[name_of(node)] for node in inside if node.name in kept}),
         shapes=described,
         tensorrt=f"{library.package} {library.version}",
+        source_nodes=source_nodes,
+        rewritten_nodes=_count(model.graph),
+        engine_nodes=_count(inside),
+        advice=tuple(advise(parts, segments, fallbacks, flops, shapes, options)),
+        dry_run=dry_run,
     )
     outputs = {name_of(v): _spec(v, trimming) for v in model.graph.outputs if v.name not in trimming.scalars}
     cutoffs = find_cutoffs(model.graph)
     return Program(steps, shapes, outputs, library.package, library.version, report, trimming, cutoffs, library.target)
+
+
+def _count(nodes: Iterable[ir.Node]) -> int:
+    return sum(1 for node in nodes for _ in nested_nodes(node))
 
 
 def _spec(value: ir.Value, trimming: Trimming) -> TensorSpec:
@@ -86,7 +100,8 @@ def _spec(value: ir.Value, trimming: Trimming) -> TensorSpec:
 def _on_cpu(model: ir.Model, part: Part) -> Step:
     content = pack(extract(model, part))
     try:
-        open_session(content, brief_use=True)
+        if part.backend == "onnxruntime":
+            open_session(content, brief_use=True)
     except RunError as error:
         raise ConversionError(
             f"Part of the model runs on neither TensorRT nor ONNX Runtime. {error} Write that part with other ops."
@@ -96,8 +111,8 @@ def _on_cpu(model: ir.Model, part: Part) -> Step:
 
 def _segment(part: Part, hidden: Collection[str]) -> Segment:
     return Segment(
-        "tensorrt" if part.in_engine else "onnxruntime",
-        nodes=tuple(dict.fromkeys(chief_origin(node).name for node in part.nodes)),
+        part.backend,
+        nodes=tuple(entry.node for entry in _in_source_terms(dict.fromkeys(part.nodes, ""))),
         inputs=tuple(public_name(name_of(value)) for value in part.inputs),
         outputs=tuple(public_name(name_of(value)) for value in part.outputs if value.name not in hidden),
     )
@@ -106,9 +121,9 @@ def _segment(part: Part, hidden: Collection[str]) -> Segment:
 def _in_source_terms(reasons: Mapping[ir.Node, str]) -> tuple[Fallback, ...]:
     """One entry for each source node. Causes come before their consequences, so the first reason stands."""
     entries: dict[str, Fallback] = {}
-    for node, reason in reasons.items():
-        name, op = chief_origin(node)
-        entries.setdefault(name, Fallback(name, op, reason))
+    for node, reason in sorted(reasons.items(), key=lambda item: not is_tensorflow(item[0])):
+        for name, op, why in Piece.of(node).reasons if is_tensorflow(node) else [(*chief_origin(node), reason)]:
+            entries.setdefault(name, Fallback(name, op, why))
     return tuple(entries.values())
 
 
@@ -117,5 +132,5 @@ def _no_engine(fallbacks: Iterable[Fallback]) -> NoEngineError:
     for fallback in fallbacks:
         examples.setdefault(fallback.reason, fallback)
     lines = [f"  {entry.node!r} ({entry.op}): {entry.reason}" for entry in examples.values()][:_MOST_REASONS]
-    advice = "Change these ops, exclude less or lower minimum_segment_size; or run the model with OnnxRunner."
+    advice = "Change these ops, exclude less or lower minimum_segment_size; or run it with TfRunner or OnnxRunner."
     return NoEngineError("\n".join(["No TensorRT engine was built: every node stays outside.", *lines, advice]))

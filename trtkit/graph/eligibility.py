@@ -7,6 +7,7 @@ import onnx_ir as ir
 from trtkit.nms.operands import is_selection, layout_of
 from trtkit.onnx.editing import is_op, nested_nodes, reads, static_shape, written
 from trtkit.onnx.exclusion import exclusion_reason
+from trtkit.onnx.opaque import is_tensorflow
 
 _TYPES = {
     *(ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT8E4M3FN, ir.DataType.BOOL),
@@ -16,6 +17,8 @@ _FEWEST_RECURRENT_UNITS = 8
 
 
 def reason_to_keep_out(node: ir.Node) -> str | None:
+    if is_tensorflow(node):
+        return "it runs on TensorFlow"
     return exclusion_reason(node) or next(filter(None, map(_reason, nested_nodes(node))), None) or _branching(node)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from trtkit.onnx.editing import is_op, nested_nodes, static_shape, written
+from trtkit.onnx.opaque import is_tensorflow
 
 _NO_ARITHMETIC = (
     *("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Shape", "Size", "Constant"),
@@ -17,6 +18,10 @@ _NO_ARITHMETIC = (
 
 def count_flops(node: ir.Node, typical: Callable[[ir.Value], ir.Value]) -> int:
     """Two for each multiply-add of a matrix product, else one for each element. A loop counts as one turn."""
+    if is_tensorflow(node):
+        from trtkit.tf import piece
+
+        return piece.count_flops(node, [value and typical(value) for value in node.inputs])
 
     def shape(value: ir.Value | None) -> list[int]:
         sizes = None if value is None else typical(value).shape
@@ -27,7 +32,11 @@ def count_flops(node: ir.Node, typical: Callable[[ir.Value], ir.Value]) -> int:
 
 def is_sized_at_run_time(node: ir.Node, typical: Callable[[ir.Value], ir.Value]) -> bool:
     """Whether `count_flops` may fall short."""
-    return is_op(node, "Loop", "Scan") or any(static_shape(typical(value)) is None for value in written(node))
+    return (
+        is_tensorflow(node)
+        or is_op(node, "Loop", "Scan")
+        or any(static_shape(typical(value)) is None for value in written(node))
+    )
 
 
 def _flops(node: ir.Node, inputs: list[list[int]], output: list[int]) -> int:

@@ -1,4 +1,4 @@
-"""Split a graph into alternating runs for TensorRT and for ONNX Runtime. It knows nothing of either."""
+"""Split a graph into runs for TensorRT, ONNX Runtime and TensorFlow."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from trtkit.dag import runs
 from trtkit.onnx.editing import name_of, nested_nodes, reads, written
+from trtkit.onnx.opaque import is_tensorflow
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,10 @@ class Part:
     nodes: tuple[ir.Node, ...]
     inputs: tuple[ir.Value, ...]
     outputs: tuple[ir.Value, ...]
+
+    @property
+    def backend(self) -> str:
+        return "tensorrt" if self.in_engine else "tensorflow" if is_tensorflow(self.nodes[0]) else "onnxruntime"
 
     @property
     def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -36,41 +42,23 @@ def make_part(nodes: Sequence[ir.Node], *, in_engine: bool) -> Part:
 
 
 def partition(graph: ir.Graph, outside: Collection[ir.Node]) -> list[Part]:
-    """Parts in running order, as few as the nodes in `outside` allow."""
-    choices = [_stages(graph, outside, engine_first=first) for first in (True, False)]
-    stages = min(choices, key=lambda stages: (sum(nodes[0] not in outside for nodes in stages), len(stages)))
-    return [make_part(nodes, in_engine=nodes[0] not in outside) for nodes in stages]
-
-
-def _stages(graph: ir.Graph, outside: Collection[ir.Node], *, engine_first: bool) -> list[list[ir.Node]]:
-    """Even stages run on one backend and odd ones on the other. Data only moves forward, so no cycle forms."""
-    stage: dict[ir.Node, int] = {}
-    users: dict[ir.Node, list[ir.Node]] = {node: [] for node in graph}
+    """Parts in running order: as few engines as the nodes in `outside` allow, and between them as few others."""
+    sources: dict[ir.Node, list[ir.Node]] = {}
     constant: set[ir.Node] = set()
     for node in graph:
-        sources = [source for value in reads(node) if (source := value.producer()) is not None]
-        earliest = max((stage[source] for source in sources), default=0)
-        stage[node] = earliest + (earliest + ((node in outside) == engine_first)) % 2
-        for source in sources:
-            users[source].append(node)
-        if constant.issuperset(sources) and not any(value.is_graph_input() for value in reads(node)):
+        values = reads(node)
+        sources[node] = [source for value in values if (source := value.producer()) is not None]
+        if constant.issuperset(sources[node]) and not any(value.is_graph_input() for value in values):
             constant.add(node)
-    # Weights that are computed, such as quantised ones, go to their first user instead of being sent there.
-    for node in reversed(graph):
-        if node in constant and users[node]:
-            latest = min(stage[user] for user in users[node])
-            stage[node] = latest - (latest - stage[node]) % 2
-
-    stages: dict[int, list[ir.Node]] = {}
-    for node in graph:
-        stages.setdefault(stage[node], []).append(node)
-    merged: list[list[ir.Node]] = []
-    for _, nodes in sorted(stages.items()):
-        if merged and (merged[-1][0] in outside) == (nodes[0] in outside):
-            merged[-1] += nodes
-        else:
-            merged.append(nodes)
-    return merged
+    parts = []
+    for run in runs(sources, outside, constant):
+        if run[0] not in outside:
+            parts.append(make_part(run, in_engine=True))
+            continue
+        members = set(run)
+        inner = {node: [source for source in sources[node] if source in members] for node in run}
+        parts += [make_part(nodes, in_engine=False) for nodes in runs(inner, set(filter(is_tensorflow, run)))]
+    return parts
 
 
 def extract(model: ir.Model, part: Part) -> ir.Model:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -11,13 +12,14 @@ import onnx_ir as ir
 from trtkit.errors import ShapeError, listing
 from trtkit.graph.options import ShapePlan, envelope
 from trtkit.onnx.editing import name_of, static_shape
-from trtkit.onnx.propagate import probe
+from trtkit.onnx.propagate import Suppose, probe
 from trtkit.tensors import Shape, ShapeRange, TensorSpec, check_input_names, format_shape
 
 # For each corner of the default range, an image side and a length; the first pair that the model takes wins.
 _OPT = [(512, 128), (224, 64), (128, 32), (64, 16), (32, 8)]
 _MIN = [(16, 1), (32, 1), (32, 16), (64, 16), (128, 32), (256, 64)]
 _MAX = [(4096, 2048), (2048, 1024), (1024, 512), (512, 256), (256, 128)]
+_MOST_ROWS = 32
 _MOST_ELEMENTS = 2**31 - 1  # in one tensor, for many of TensorRT's layers
 
 # A size is fixed, or runs from min over opt to max, or is an open image side (0) or length (1).
@@ -109,10 +111,35 @@ def _first_accepted(
     errors = []
     for pair in pairs:
         try:
-            values = probe(model, _shapes(sizes, pair, corner)).values()
-            if max(math.prod(static_shape(value) or ()) for value in values) > _MOST_ELEMENTS:
-                raise ShapeError("a tensor would be too large for TensorRT")
+            _checked(probe(model, _shapes(sizes, pair, corner)))
             return pair
         except ShapeError as error:
             errors.append(error)
     raise errors[0]
+
+
+def supposing(model: ir.Model, shapes: Mapping[str, Shape], corner: int) -> tuple[dict[str, ir.Value], Suppose] | None:
+    """A probe in which the sizes that TensorFlow leaves open take the first defaults that the model accepts."""
+    batch = max((shape[0] for shape in shapes.values() if shape), default=1)
+    for pair in (_MIN, _OPT, _MAX)[corner]:
+        suppose = functools.partial(_supposed, pair=pair, rows=(1, batch, max(batch, _MOST_ROWS))[corner])
+        with contextlib.suppress(ShapeError):
+            return _checked(probe(model, shapes, suppose)), suppose
+    return None
+
+
+def _supposed(value: ir.Value, pair: tuple[int, int], rows: int) -> list[int]:
+    """As for a model's input, but an open first axis is a length, or where there is more to a row, a batch."""
+    shape = [size if isinstance(size, int) else None for size in value.shape or ()]
+    if len(shape) == 3 and shape[:2] == [None, None] and (shape[2] in (1, 3, 4) or value.dtype == ir.DataType.UINT8):
+        return [pair[_SIDE], pair[_SIDE], shape[2] or 3]
+    sizes = [pair[size] if isinstance(size, int) else size[0] for size in _default_sizes(value)]
+    if shape and shape[0] is None:
+        sizes[0] = max(pair[_LENGTH], rows) if len(shape) <= 2 and None not in shape[1:] else rows
+    return sizes
+
+
+def _checked(values: dict[str, ir.Value]) -> dict[str, ir.Value]:
+    if max(math.prod(static_shape(value) or ()) for value in values.values()) > _MOST_ELEMENTS:
+        raise ShapeError("a tensor would be too large for TensorRT")
+    return values

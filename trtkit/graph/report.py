@@ -10,13 +10,13 @@ from typing import Any
 
 from trtkit.display import Table, counted, printable
 
-_FORMAT = 1
+_FORMAT = 2
 _MOST_NAMES = 3
 
 
 @dataclass(frozen=True)
 class Segment:
-    """A run of nodes on one backend: `"tensorrt"` or `"onnxruntime"`."""
+    """A run of nodes on one backend: `"tensorrt"`, `"onnxruntime"` or `"tensorflow"`."""
 
     backend: str
     nodes: tuple[str, ...]
@@ -48,6 +48,10 @@ class Report:
         kept_in_fp32: The nodes inside FP16 engines that stay in FP32.
         shapes: The shapes planned for each input.
         tensorrt: The package and version that built the engines.
+        source_nodes, rewritten_nodes, engine_nodes: How many nodes the source model has, how many ONNX nodes
+            they became, and how many of those are in engines. `None` if that was not recorded.
+        advice: What to change for fewer segments.
+        dry_run: Whether nothing was built.
     """
 
     engines: int
@@ -60,6 +64,15 @@ class Report:
     kept_in_fp32: tuple[Fallback, ...]
     shapes: dict[str, str]
     tensorrt: str
+    source_nodes: int | None = None
+    rewritten_nodes: int | None = None
+    engine_nodes: int | None = None
+    advice: tuple[str, ...] = ()
+    dry_run: bool = False
+
+    @property
+    def fallbacks_by_reason(self) -> dict[str, tuple[Fallback, ...]]:
+        return _by_reason(self.fallbacks)
 
     def to_json(self) -> str:
         return json.dumps({"format": _FORMAT, **dataclasses.asdict(self)}, indent=2)
@@ -74,6 +87,7 @@ class Report:
         )
         for key in ("fallbacks", "kept_in_fp32"):
             fields[key] = tuple(Fallback(**entry) for entry in fields[key])
+        fields["advice"] = tuple(fields.get("advice", ()))
         return cls(**fields)
 
     def __repr__(self) -> str:
@@ -91,12 +105,18 @@ class Report:
     def _summary(self) -> list[str]:
         # Rounding up to 100% would hide a fallback.
         share = min(self.flop_share, 0.999) if self.fallbacks else self.flop_share
+        planned = counted(sum(segment.backend == "tensorrt" for segment in self.segments), "segment")
         lines = [
-            f"{counted(self.engines, 'TensorRT engine')} in {self.precision}, built by {self.tensorrt}.",
+            f"A dry run, so nothing was built: {self.tensorrt} would take {planned} in {self.precision}."
+            if self.dry_run
+            else f"{counted(self.engines, 'TensorRT engine')} in {self.precision}, built by {self.tensorrt}.",
             f"{'At most ' * self.flop_share_is_bound}{share:.1%} of the arithmetic is in engines; "
             f"{counted(len(self.fallbacks), 'node')} outside.",
             *(f"Input {name}: {shapes}" for name, shapes in self.shapes.items()),
         ]
+        if self.source_nodes is not None:
+            counts = f"{self.rewritten_nodes} after rewriting, {self.engine_nodes} of them in engines"
+            lines.append(f"{counted(self.source_nodes, 'node')} in the source, {counts}.")
         if self.arithmetic != self.precision:
             causes = {"TF32": "this TensorRT cannot turn TF32 off", "FP16": "the model itself holds FP16 values"}
             lines.append(f"The engines compute in {self.arithmetic}: {causes[self.arithmetic]}.")
@@ -109,12 +129,19 @@ class Report:
         ]
         tables = [Table(("segment", "backend", "nodes", "inputs", "outputs"), segments)]
         for title, entries in (("outside the engines", self.fallbacks), ("kept in FP32", self.kept_in_fp32)):
-            groups: dict[str, list[str]] = {}
-            for entry in entries:
-                groups.setdefault(entry.reason, []).append(f"{entry.node} ({entry.op})")
-            if groups:
-                tables.append(Table((title, "because"), [(_some(tuple(n)), why) for why, n in groups.items()]))
+            groups = _by_reason(entries).items()
+            if rows := [(_some(tuple(f"{e.node} ({e.op})" for e in group)), why) for why, group in groups]:
+                tables.append(Table((title, "because"), list(rows)))
+        if self.advice:
+            tables.append(Table(("for fewer segments",), [(line,) for line in self.advice]))
         return tables
+
+
+def _by_reason(entries: tuple[Fallback, ...]) -> dict[str, tuple[Fallback, ...]]:
+    groups: dict[str, list[Fallback]] = {}
+    for entry in entries:
+        groups.setdefault(entry.reason, []).append(entry)
+    return {reason: tuple(group) for reason, group in groups.items()}
 
 
 def _some(names: tuple[str, ...]) -> str:

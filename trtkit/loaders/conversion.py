@@ -136,7 +136,7 @@ class CreateTrtGraph(Loader[TrtGraph]):
             seen = [{name: array.shape for name, array in feed.items()} for feed in self._feeds(inputs)]
             known = stated_or_seen(inputs, self._stated, seen)
             ranks = {name: len(ranges[0].opt) for name, ranges in known.items()}
-            proto, weights = Parted.of(as_onnx(source, ranks, lower=self.lower))
+            proto, weights = Parted.of(as_onnx(source, ranks, lower=self.lower, mixed=True))
             gc.collect()  # the export leaves copies of the weights in cycles
             model = editable_copy(Parted(with_opset_for_lowering(proto) if self.lower else proto, weights))
             del proto, weights

@@ -102,10 +102,10 @@ def resolve_model(source: object, what: str) -> onnx.ModelProto | TfGraph:
 
 
 def as_onnx(
-    model: onnx.ModelProto | TfGraph, ranks: Mapping[str, int] | None = None, *, lower: bool = True
+    model: onnx.ModelProto | TfGraph, ranks: Mapping[str, int] | None = None, *, lower: bool = True, mixed: bool = False
 ) -> onnx.ModelProto:
     if isinstance(model, TfGraph):
         from trtkit.tf.export import to_onnx
 
-        return to_onnx(model, ranks, merge_nms=lower)
+        return to_onnx(model, ranks, merge_nms=lower, mixed=mixed)
     return model

@@ -23,6 +23,7 @@ from trtkit.lowering.vector_rank import raise_vector_rank
 from trtkit.onnx.editing import discard, remove_unused, replace_value
 from trtkit.onnx.exclusion import exclusion_reason, is_excluded
 from trtkit.onnx.fold import fold_constants
+from trtkit.onnx.opaque import is_tensorflow
 from trtkit.onnx.ops import OLDEST_OPSET, Annotate, OpsBefore
 from trtkit.onnx.propagate import Inlining, Propagation
 from trtkit.padding.walk import PaddingWalk, Rewrite
@@ -47,7 +48,7 @@ def lower(model: ir.Model, inputs: Mapping[str, ShapeRange]) -> Trimming:
         fold_constants(Inlining(model), shapes)
     else:
         _replace_all(model, sample_crops, None)  # while its loop is still as it was exported
-        may_be_empty = any(0 in planned.min for planned in inputs.values())
+        may_be_empty = any(0 in planned.min for planned in inputs.values()) or any(map(is_tensorflow, model.graph))
         walk = PaddingWalk(model, [sample_roi_align, gather_compressed], may_be_empty=may_be_empty)
         fold_constants(walk, shapes)
         for rewrite in (top_k_in_rounds, weigh_scalar_where, window_global_mean, pool_crops_in_place):

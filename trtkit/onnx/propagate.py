@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -26,6 +26,7 @@ from trtkit.onnx.editing import (
     written,
 )
 from trtkit.onnx.inline import inline_if_settled
+from trtkit.onnx.opaque import is_tensorflow
 from trtkit.onnx.origins import describe
 from trtkit.onnx.session import Session, open_session
 from trtkit.tensors import Array
@@ -42,6 +43,8 @@ _OPEN = -1
 SIZE_PREFIX = "trtkit_size_"
 _MOST_GROWTH = 1 << 20  # elements by which a computed constant may outgrow its inputs
 _LARGEST_SHAPE_OPERAND = 64
+# Gives a shape for a result of TensorFlow, whose sizes may depend on the data.
+Suppose = Callable[[ir.Value], Sequence[int]]
 
 
 class Propagation:
@@ -104,10 +107,24 @@ class Inlining(Propagation):
         return inline_if_settled(node, self.visit, most_nodes=0)
 
 
-def probe(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]]) -> dict[str, ir.Value]:
+class _Supposing(Inlining):
+    def __init__(self, model: ir.Model, suppose: Suppose | None) -> None:
+        super().__init__(model)
+        self._suppose = suppose
+
+    def annotate(self, node: ir.Node) -> Sequence[ir.Value]:
+        for value in super().annotate(node):
+            if self._suppose and is_tensorflow(node) and value.shape is not None:
+                value.shape = ir.Shape(self._suppose(value))
+        return node.outputs
+
+
+def probe(
+    model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]], suppose: Suppose | None = None
+) -> dict[str, ir.Value]:
     """Each value as it would be for these input shapes. The model stays as it is."""
     copy = model.clone()
-    walk = Inlining(copy)
+    walk = _Supposing(copy, suppose)
     values = ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
     walk.run(input_shapes)
     replaced = {name: walk.replaced.get(value, value) for name, value in values.items()}
@@ -115,6 +132,10 @@ def probe(model: ir.Model, input_shapes: Mapping[str, Sequence[int | None]]) -> 
 
 
 def _infer(model: ir.Model, node: ir.Node) -> None:
+    if is_tensorflow(node):
+        from trtkit.tf.piece import annotate
+
+        return annotate(node)
     known = all(value.type is not None for value in reads(node))
     version = model.opset_imports.get(node.domain, 1)
     inferred: dict[str, onnx.TypeProto] = {}

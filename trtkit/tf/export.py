@@ -1,70 +1,125 @@
-"""Convert a `TfGraph` to ONNX with tf2onnx."""
+"""Convert a `TfGraph` to ONNX with tf2onnx, around the parts that must stay on TensorFlow."""
 
 from __future__ import annotations
 
-import contextlib
-import logging
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 from trtkit.errors import ConversionError, brief, listing
-from trtkit.onnx.editing import OWN_DOMAIN, name_ends
+from trtkit.onnx.editing import name_ends
+from trtkit.onnx.opaque import SOURCE_NODES
 from trtkit.onnx.origins import Origin
 from trtkit.tensors import check_input_names
+from trtkit.tf.blame import blame, named_by
 from trtkit.tf.class_lists import NMS_OPS
 from trtkit.tf.class_nms import merge_class_nms
-from trtkit.tf.corrections import correct_attributes, correct_ops, tf2onnx
-from trtkit.tf.editing import GraphEditor
-from trtkit.tf.graph import TfGraph, producer, tensor_name
+from trtkit.tf.corrections import correct_attributes, tf2onnx
+from trtkit.tf.cutting import Cut, Cutter
+from trtkit.tf.editing import SELECT_BOXES, GraphEditor
+from trtkit.tf.graph import TfGraph, producer
 from trtkit.tf.nms_export import express_nms
-from trtkit.tf.optimizers import optimize, optimize_with_copies
+from trtkit.tf.nodes import all_nodes
 from trtkit.tf.provenance import record_origins
-from trtkit.tf.runtime import import_graph, session, tf
+from trtkit.tf.runtime import import_graph, tf
+from trtkit.tf.screening import Faults, screen, units_on_tensorflow
 from trtkit.tf.tiled_nms import is_tiled_nms, mark_tiled_nms, replace_tiled_nms
+from trtkit.tf.translation import OPSET, Job, UntranslatableError, check_loads, translate
+from trtkit.tf.units import Unit
 from trtkit.tf.weights import restore_kernels, without_kernels
 
-_OPSET = 17
 _IR_VERSION = 10  # the first with metadata on nodes
-_ADVICE = "Write that part with other ops, or move it out of the model."
-_lock = threading.Lock()
-_log = logging.getLogger("trtkit")
+_ADVICE = "Pass the TensorFlow model itself to CreateTrtGraph, which keeps such parts on TensorFlow."
 
 
-def to_onnx(graph: TfGraph, ranks: Mapping[str, int] | None = None, *, merge_nms: bool = True) -> onnx.ModelProto:
-    """`ranks` completes the inputs whose rank the graph leaves open."""
-    graph_def, kernels = without_kernels(graph.graph_def)
-    _set_ranks(graph_def, graph, ranks or {})
-    inputs = list(graph.input_tensors.values())
-    outputs = [_add_output(graph_def, graph, name, index) for index, name in enumerate(graph.outputs)]
-    try:
-        graph_def, stands_for = _prepare(graph_def, inputs + outputs, merge_nms=merge_nms)
-        fed = inputs + [tensor_name(node.name) for node in graph_def.node if node.name in kernels]
-        with _tf2onnx_contained():
-            model = ir.from_proto(_run_tf2onnx(graph_def, fed, outputs))
-    except ConversionError:
-        raise
-    except Exception as error:  # tf2onnx raises anything from AssertionError to KeyError
-        raise ConversionError(
-            f"tf2onnx cannot convert the graph: {type(error).__name__}: {brief(error)} {_ADVICE}"
-        ) from error
+def to_onnx(
+    graph: TfGraph, ranks: Mapping[str, int] | None = None, *, merge_nms: bool = True, mixed: bool = False
+) -> onnx.ModelProto:
+    """`ranks` completes the inputs whose rank the graph leaves open. Only a `mixed` model may hold opaque nodes."""
+    export = _Export(graph, ranks or {}, merge_nms=merge_nms)
+    imported = import_graph(export.job.graph_def)
+    faults, failure = screen(imported, export.job.graph_def, export.job.outputs, mixed=mixed), None
+    if faults and not mixed:
+        name, reason = next(iter(faults.items()))
+        raise ConversionError(f"The model has no true ONNX form, because of {name!r}: {reason}. {_ADVICE}")
+    if not faults:
+        try:
+            proto = export.finished(export.translated(export.job, imported))
+            if mixed:
+                check_loads(proto)
+            return proto
+        except UntranslatableError as error:
+            if not mixed:
+                raise ConversionError(f"The model has no ONNX form: {str(error).rstrip('.')}. {_ADVICE}") from error
+            failure = error
+    return export.around(faults, failure) or to_onnx(graph, ranks, merge_nms=False, mixed=True)
 
-    model.ir_version = _IR_VERSION
-    restore_kernels(model, kernels)
-    found = {value.name: value for value in model.graph.inputs}
-    model.graph.inputs[:] = [found.get(tensor) or ir.Value(name=tensor) for tensor in inputs]
-    for value, spec in zip(model.graph.inputs, graph.inputs.values(), strict=True):
-        if value.type is None:  # tf2onnx drops an input that nothing reads
-            value.dtype = ir.DataType.from_numpy(spec.dtype)
-            value.shape = None if spec.shape is None else ir.Shape(spec.shape)
-    record_origins(model, graph, graph_def, stands_for)
-    express_nms(model)
-    correct_attributes(model)
-    name_ends(model, list(graph.inputs), list(graph.outputs))
-    return ir.to_proto(model)
+
+class _Export:
+    def __init__(self, graph: TfGraph, ranks: Mapping[str, int], *, merge_nms: bool) -> None:
+        graph_def, kernels = without_kernels(graph.graph_def)
+        _set_ranks(graph_def, graph, ranks)
+        inputs = list(graph.input_tensors.values())
+        outputs = [_add_output(graph_def, graph, name, index) for index, name in enumerate(graph.outputs)]
+        try:
+            graph_def, self._stands_for = _prepare(
+                graph_def, [*inputs, *outputs, *graph.initializers], merge_nms=merge_nms
+            )
+        except (ValueError, tf.errors.OpError) as error:
+            raise ConversionError(f"TensorFlow cannot simplify the graph: {brief(error)} Export it again.") from error
+        self._graph = graph
+        self.job = Job(graph_def, inputs, outputs, kernels, tf2onnx.tf_utils.compress_graph_def(graph_def))
+
+    def translated(self, job: Job, imported: Any = None, elsewhere: Collection[str] = ()) -> ir.Model:
+        if not job.outputs:
+            return ir.Model(ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="main"), ir_version=_IR_VERSION)
+        model = ir.from_proto(translate(job, imported))
+        model.ir_version = _IR_VERSION
+        restore_kernels(model, job.kernels)
+        record_origins(model, self._graph, job.graph_def, self._stands_for, elsewhere)
+        express_nms(model)
+        correct_attributes(model)
+        return model
+
+    def around(self, faults: Faults, failure: UntranslatableError | None) -> onnx.ModelProto | None:
+        """`None` if a merged NMS, which TensorFlow cannot run, would have to stay there."""
+        cutter = Cutter(self.job, self._graph)
+
+        def attempt(units: Sequence[Unit]) -> tuple[ir.Model, Cut]:
+            cut = cutter.cut(units)
+            elsewhere = {op.name for unit in set(cutter.units).difference(units) for op in unit.ops}
+            model = self.translated(cut.job, None, elsewhere)
+            if units:
+                check_loads(ir.to_proto(model))
+            return model, cut
+
+        faults = faults if failure is None else named_by(cutter, cutter.units, failure)
+        while True:
+            kept = units_on_tensorflow(cutter.units, faults)
+            nodes = (node for unit in kept for op in unit.ops for node in cutter.members(op.name))
+            if any(node.op == "PyFunc" and node.attr["token"].s == SELECT_BOXES.encode() for node in nodes):
+                return None
+            rest = [unit for unit in cutter.units if unit not in kept]
+            try:
+                model, cut = attempt(rest)
+            except UntranslatableError as error:
+                faults = faults | blame(cutter, rest, error, attempt)
+            else:
+                cutter.splice(model, cut, kept, faults)
+                return self.finished(model)
+
+    def finished(self, model: ir.Model) -> onnx.ModelProto:
+        graph, found = self._graph, {value.name: value for value in model.graph.inputs}
+        model.graph.inputs[:] = [found.get(tensor) or ir.Value(name=tensor) for tensor in self.job.inputs]
+        for value, spec in zip(model.graph.inputs, graph.inputs.values(), strict=True):
+            if value.type is None:  # tf2onnx drops an input that nothing reads
+                value.dtype = ir.DataType.from_numpy(spec.dtype)
+                value.shape = None if spec.shape is None else ir.Shape(spec.shape)
+        name_ends(model, list(graph.inputs), list(graph.outputs))
+        model.metadata_props[SOURCE_NODES] = str(sum(1 for _ in all_nodes(graph.graph_def)))
+        return ir.to_proto(model)
 
 
 def _set_ranks(graph_def: Any, graph: TfGraph, ranks: Mapping[str, int]) -> None:
@@ -135,57 +190,3 @@ def _allow_inlining(holders: Iterable[Any]) -> None:
     for holder in holders:
         for mark in ("_XlaMustCompile", "_XlaCompile", "_noinline", "_lower_using_switch_merge"):
             holder.attr.pop(mark, None)
-
-
-@contextlib.contextmanager
-def _tf2onnx_contained() -> Iterator[None]:
-    """tf2onnx keeps global state, logs what it also raises, and opens sessions that would take the GPU."""
-    logger = logging.getLogger("tf2onnx")
-    with _lock:
-        level, open_session = logger.level, tf2onnx.tf_loader.tf_session
-        logger.setLevel(logging.CRITICAL)
-        tf2onnx.tf_loader.tf_session = session
-        try:
-            yield
-        finally:
-            logger.setLevel(level)
-            tf2onnx.tf_loader.tf_session = open_session
-
-
-def _run_tf2onnx(graph_def: Any, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
-    # tf2onnx copies the graph many times over, so the other weights travel beside it too.
-    weights = tf2onnx.tf_utils.compress_graph_def(graph_def)
-    converted = _translate(graph_def, inputs, outputs, weights)
-    try:
-        optimized = optimize(converted)
-    except Exception as error:
-        _log.warning("An optimiser of tf2onnx failed and is skipped; the model may run slower: %s", brief(error))
-        optimized = optimize_with_copies(_translate(graph_def, inputs, outputs, weights))
-    return optimized.make_model("trtkit")
-
-
-def _translate(graph_def: Any, inputs: list[str], outputs: list[str], weights: Mapping[str, bytes]) -> Any:
-    with import_graph(graph_def).as_default() as imported:
-        converted = tf2onnx.tfonnx.process_tf_graph(
-            imported,
-            opset=_OPSET,
-            input_names=inputs,
-            output_names=outputs,
-            const_node_values=weights,
-            custom_rewriter=[correct_ops],
-        )
-    converted.delete_unused_nodes(converted.outputs)  # it leaves behind some nodes that it has replaced
-    if left := [f"{node.name} ({node.type})" for node in _unconverted(converted)]:
-        lowered = any(node.op == "Enter" for node in graph_def.node) and "(TensorList" in "".join(left)
-        advice = "Load the SavedModel instead, or freeze it with lower_control_flow=False." if lowered else _ADVICE
-        raise ConversionError(f"ONNX has no counterpart for {listing(left)}. {advice}")
-    return converted
-
-
-def _unconverted(graph: Any) -> Iterator[Any]:
-    for node in graph.get_nodes():
-        known = node.domain == OWN_DOMAIN or onnx.defs.has(node.type, _OPSET, node.domain or "")
-        if not (node.is_const() or node.is_graph_input() or known):
-            yield node
-        for body in (node.get_body_graphs() or {}).values():
-            yield from _unconverted(body)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import onnx_ir as ir
@@ -12,23 +12,26 @@ from trtkit.onnx.editing import is_op, name_of
 from trtkit.onnx.origins import Origin, set_origins
 from trtkit.tf.graph import TfGraph, producer
 
-_NO_WORK = {"Identity", "IdentityN", "NoOp", "Placeholder"}
+NO_WORK = {"Identity", "IdentityN", "NoOp", "Placeholder"}
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _FUSED_INTO_PRODUCTS = {"BiasAdd", "Add", "AddV2", "Mul"}
 # tf2onnx names a helper after the node that it serves, with a counter.
 _HELPER_SUFFIX = re.compile(r"(_[A-Za-z]+)?__\d+$")
 
 
-def record_origins(model: ir.Model, graph: TfGraph, simplified: Any, stands_for: Mapping[str, list[Origin]]) -> None:
+def record_origins(
+    model: ir.Model, graph: TfGraph, simplified: Any, stands_for: Mapping[str, list[Origin]], elsewhere: Collection[str]
+) -> None:
     """An ONNX node that kept a TensorFlow name stands for that node and for those fused into it.
 
     Any other stands for the node that it is named after, or else shares the next node's, taking its own op from them.
     `stands_for` leads from the nodes that trtkit added to `simplified` back to the user's.
+    The nodes `elsewhere` stay on TensorFlow.
     """
     in_functions = (node for function in simplified.library.function for node in function.node_def)
     tf_nodes = {node.name: node for node in (*in_functions, *simplified.node, *graph.graph_def.node)}
     kept_names = {node: [name_of(node), *map(producer, map(name_of, node.outputs))] for node in model.graph.all_nodes()}
-    claimed = {name for names in kept_names.values() for name in names}
+    claimed = {name for names in kept_names.values() for name in names}.union(elsewhere)
     merged_away = dict(origin for found in stands_for.values() for origin in found)
     ops = merged_away | {name: node.op for name, node in tf_nodes.items()}
     live = _computed_from_inputs(tf_nodes, graph) - merged_away.keys()
@@ -76,7 +79,7 @@ def _fused_into(name: str, tf_nodes: Mapping[str, Any], claimed: set[str], live:
             if tensor[0] != "^" and before in live and before not in claimed and before not in members:
                 members[before] = None
                 pending.append(before)
-    return [member for member in members if tf_nodes[member].op not in _NO_WORK]
+    return [member for member in members if tf_nodes[member].op not in NO_WORK]
 
 
 def _computed_from_inputs(tf_nodes: Mapping[str, Any], graph: TfGraph) -> set[str]:

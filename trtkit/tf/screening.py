@@ -1,0 +1,127 @@
+"""Choose the ops that stay on TensorFlow: those known to need it, and their neighbours where that saves a border."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from trtkit.dag import users_of
+from trtkit.errors import ConversionError
+from trtkit.tf.distrust import reason_to_distrust
+from trtkit.tf.editing import SELECT_BOXES
+from trtkit.tf.graph import producer
+from trtkit.tf.nodes import reach
+from trtkit.tf.runtime import tf
+from trtkit.tf.units import Unit
+
+Faults = dict[str, str]  # by the name of an op in the main graph
+
+_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+_HEAVY = ("Conv", "MatMul", "Einsum", "While", "Enter", "PyFunc", "NonMaxSuppression")
+_SETTLE_SIZES = ("Resize", "CropAndResize", "ScaleAndTranslate")
+_RAGGED = ("Ragged", "Sparse", "Segment", "Bincount", "Unique", "Where")
+_MOST_BOOKKEEPING_ELEMENTS = 4
+
+
+def called_functions(node: Any) -> Iterator[str]:
+    for attribute in node.attr.values():
+        yield from (function.name for function in (attribute.func, *attribute.list.func) if function.name)
+
+
+def screen(graph: Any, graph_def: Any, outputs: Iterable[str], *, mixed: bool) -> Faults:
+    """Unless `mixed`, only the ops that would convert and be wrong."""
+    from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
+
+    functions = {function.signature.name: function for function in graph_def.library.function}
+
+    def within(op: Any) -> Iterator[Any]:
+        yield op
+        for name in called_functions(op.node_def) if functions and op.type != "Const" else ():
+            arguments = len(functions[name].signature.input_arg)
+            shapes = [tensor.shape for tensor in op.inputs[len(op.inputs) - arguments :]]
+            with graph.as_default():
+                try:  # a loop's shapes may change from turn to turn, but its results' hold for all
+                    shapes = [tensor.shape for tensor in op.outputs] if "While" in op.type else shapes
+                    body = function_def_to_graph(functions[name], input_shapes=shapes, include_library_functions=False)
+                except (ValueError, tf.errors.OpError):
+                    body = function_def_to_graph(functions[name])
+            for inner in _live(body, [tensor.name for tensor in body.outputs]):
+                yield from within(inner)
+
+    judge: Callable[[Any], str | None] = _reason if mixed else reason_to_distrust
+    faults = {}
+    for op in _live(graph, outputs):
+        if found := [(inner.type == op.type, reason) for inner in within(op) if (reason := judge(inner))]:
+            faults[op.name] = min(found, key=lambda pair: (pair[0], "strings" in pair[1]))[1]  # the most telling
+    return faults
+
+
+def _live(graph: Any, outputs: Iterable[str]) -> list[Any]:
+    """Without the checks and summaries that merely run first."""
+    ops = {op.name: op for op in graph.get_operations()}
+    live = reach(map(producer, outputs), lambda name: (tensor.op.name for tensor in ops[name].inputs))
+    return [op for name, op in ops.items() if name in live and op.type != "Placeholder"]
+
+
+def _reason(op: Any) -> str | None:
+    if op.type in _PYTHON and op.get_attr("token") != SELECT_BOXES.encode():
+        raise ConversionError(
+            f"{op.name!r} calls Python (tf.py_function or tf.numpy_function), which no converted graph can hold. "
+            "Write it with TensorFlow ops, or call it outside the model and feed its result as an input."
+        )
+    if op.type.startswith("LookupTable"):
+        return "ONNX has no lookup tables"
+    if op.type != "Const" and any(tensor.dtype == tf.string for tensor in (*op.inputs, *op.outputs)):
+        decodes = op.type.startswith(("Decode", "Parse"))
+        return "ONNX cannot decode files or records" if decodes else "only TensorFlow works on strings of bytes"
+    return reason_to_distrust(op)
+
+
+def units_on_tensorflow(units: Sequence[Unit], faults: Mapping[str, str]) -> dict[Unit, str]:
+    kept: dict[Unit, str] = {}
+    follows: set[Unit] = set()  # cheap work on nothing but what TensorFlow gives
+    for unit in units:
+        if cause := next((op for op in unit.ops if op.name in faults), None):
+            kept[unit] = f"it shares a loop, a branch or a value that only TensorFlow has with {cause.name!r}"
+        elif any(source in kept for source in unit.sources) and _reads_open_rank(unit, kept):
+            kept[unit] = "the rank of its input from TensorFlow is unknown"
+        elif unit.sources and _is_light(unit) and all(source in kept or source in follows for source in unit.sources):
+            follows.add(unit)
+            if any(word in unit.ops[0].type for word in _RAGGED) and any(
+                t.shape.num_elements() is None for t in unit.inputs
+            ):
+                kept[unit] = "it prepares a ragged or sparse tensor from TensorFlow"
+
+    users = users_of({unit: unit.sources for unit in units})
+    for unit in reversed(units):
+        if unit in kept or not _is_light(unit):
+            continue
+        serves = bool(users[unit]) and all(user in kept for user in users[unit])
+        open_sizes = unit in follows and any(
+            None in (t.shape.as_list()[1:] if t.shape else [None]) for t in unit.inputs
+        )
+        if open_sizes and (serves or unit.ops[0].type.startswith(_SETTLE_SIZES)):
+            kept[unit] = "it prepares a tensor from TensorFlow whose size is still open"
+        elif serves and _is_bookkeeping(unit, small_floats=unit in follows):
+            kept[unit] = "it only computes sizes or indices for TensorFlow's ops"
+    return kept
+
+
+def _reads_open_rank(unit: Unit, kept: Mapping[Unit, str]) -> bool:
+    """tf2onnx would take such a tensor for a scalar."""
+    given = {tensor.name for source in unit.sources if source in kept for tensor in source.outputs}
+    return any(tensor.shape.rank is None and tensor.name in given for tensor in unit.inputs)
+
+
+def _is_light(unit: Unit) -> bool:
+    return not any(word in op.type for op in unit.ops for word in _HEAVY)
+
+
+def _is_bookkeeping(unit: Unit, *, small_floats: bool) -> bool:
+    def counts(tensor: Any) -> bool:
+        size = tensor.shape.num_elements()
+        return not tensor.dtype.is_floating or (
+            small_floats and size is not None and size <= _MOST_BOOKKEEPING_ELEMENTS
+        )
+
+    return unit.ops[0].type in ("Shape", "Size") or all(map(counts, (*unit.inputs, *unit.outputs)))

@@ -55,7 +55,8 @@ def _rounds_for_a_cast(graph: Any, cast: Any) -> bool:
     to, source = cast.get_attr_int("to"), graph.get_dtype(cast.input[0])
     if not source or to not in _FLOATS or all(x.type != "Cast" for x in graph.find_output_consumers(cast.output[0])):
         return False
-    return not np.can_cast(*map(onnx.helper.tensor_dtype_to_np_dtype, (source, to)))
+    before, after = map(onnx.helper.tensor_dtype_to_np_dtype, (source, to))
+    return not np.can_cast(before, after)
 
 
 class _Einsums(tf2onnx.optimizer.EinsumOptimizer):  # type: ignore[misc]

@@ -51,7 +51,8 @@ def _truncate_mod(op: Edit) -> None:
 def _compare(op: Edit) -> None:
     """tf2onnx compares integers as float32, which cannot tell large ones apart."""
     if op.dtype().kind in "iu" and op.dtype().itemsize >= 4:
-        op.become(op.node.type, *op.inputs)
+        dtype = op.graph.get_dtype(op.inputs[0])  # restated, since tf2onnx goes on to widen a loop's counter
+        op.become(op.node.type, *(op.Cast(x, to=dtype) for x in op.inputs))
 
 
 def _add_n(op: Edit) -> None:

@@ -156,6 +156,23 @@ def test_custom_layers_in_a_file(tmp_path, name):
     np.testing.assert_equal(infer(TfRunner(graph), features=noise(1, 4))["logits"], model(noise(1, 4)).numpy())
 
 
+def test_options_that_only_keras_2_wrote(tmp_path):
+    import h5py
+
+    model = keras.Sequential([keras.Input((5, 4), name="x"), layers.DepthwiseConv1D(2), layers.LSTM(2, name="y")])
+    model.save(path := tmp_path / "model.h5")
+    with h5py.File(path, "r+") as file:
+        config = file.attrs["model_config"].replace('"unroll"', '"time_major": false, "unroll"')
+        file.attrs["model_config"] = config.replace('"depth_multiplier"', '"groups": 1, "depth_multiplier"')
+    np.testing.assert_allclose(
+        infer(TfRunner(LoadKeras(path)), x=noise(1, 5, 4))["y"], model(noise(1, 5, 4)), atol=1e-6
+    )
+    with h5py.File(path, "r+") as file:
+        file.attrs["model_config"] = config.replace('"time_major": false', '"time_major": true')
+    with pytest.raises(FileError, match="tf_keras"):
+        LoadKeras(path)()
+
+
 def test_nested_inputs_and_outputs():
     a, b, c = (keras.Input((2,), name=name) for name in "abc")
     model = keras.Model({"pair": [a, b], "c": c}, {"sums": (a + b, a + c), "more": {"last": b - c}})

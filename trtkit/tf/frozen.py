@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from trtkit.errors import ConversionError, brief, listing
 from trtkit.files import FROZEN_GRAPH, read_bytes, wrong_file
+from trtkit.garbage import collecting_only_new_objects
 from trtkit.tensors import public_name
 from trtkit.tf.graph import TfGraph, producer
 from trtkit.tf.inference import Choices, for_inference
@@ -45,6 +46,7 @@ def read_graph_def(path: Path) -> Any:
     return graph_def
 
 
+@collecting_only_new_objects()
 def from_graph_def(
     graph_def: Any,
     inputs: Sequence[str] | None,

@@ -17,26 +17,43 @@ from trtkit.tf.runtime import on_cpu, tf
 
 keras = require("keras", extra="tensorflow")
 
+# Options that Keras 2 always wrote and Keras 3 rejects, with the value at which they change nothing.
+_DROPPED_OPTIONS = dict.fromkeys(("LSTM", "GRU", "SimpleRNN"), ("time_major", False)) | dict.fromkeys(
+    ("DepthwiseConv1D", "DepthwiseConv2D", "Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose"), ("groups", 1)
+)
+_FROM_KERAS_2 = "Error when deserializing|Unrecognized keyword|tf_keras|TFOpLambda|SlicingOpLambda|TensorFlowOpLayer"
+
 
 def read_keras(path: Path, custom_objects: Mapping[str, Any] | None) -> Any:
+    known = {name: _accepting(name, *option) for name, option in _DROPPED_OPTIONS.items() if path.suffix != ".keras"}
+    known |= custom_objects or {}
     try:
         with on_cpu():
             # Safe mode refuses Lambda layers, whose stored code would run. The path is absolute so
             # that Keras never takes it for a URL.
-            return keras.saving.load_model(path.absolute(), dict(custom_objects or {}), compile=False, safe_mode=True)
+            return keras.saving.load_model(path.absolute(), known, compile=False, safe_mode=True)
     except Exception as error:  # Keras raises whatever its readers and the layers' code raise
+        if re.search(_FROM_KERAS_2, str(error)):
+            raise FileError(
+                f"Keras {keras.__version__} cannot rebuild the model in {str(path)!r}: {brief(error, 300)} If Keras 2 "
+                "wrote it, load it with the tf_keras package, call model.export(folder), and use LoadSavedModel."
+            ) from error
         if "Could not locate" in str(error) or "Unknown layer" in str(error) or "safe_mode" in str(error):
             raise FileError(
                 f"{str(path)!r} holds custom layers or code: {brief(error, 300)} Pass its classes and functions "
                 "as custom_objects=. If you trust the file, you can also load it with keras.saving.load_model and "
                 "pass the model to LoadKeras."
             ) from error
-        if re.search("deserializ|Unrecognized keyword", str(error)):
-            raise FileError(
-                f"Keras {keras.__version__} cannot rebuild the model in {str(path)!r}: {brief(error, 300)} If Keras 2 "
-                "wrote it, load it with the tf_keras package, call model.export(folder), and use LoadSavedModel."
-            ) from error
         raise wrong_file(path, KERAS_MODEL, brief(error, 300)) from error
+
+
+def _accepting(name: str, option: str, neutral: object) -> type:
+    layer = getattr(keras.layers, name)
+
+    def from_config(_: type, config: dict[str, Any]) -> Any:
+        return layer.from_config({key: value for key, value in config.items() if (key, value) != (option, neutral)})
+
+    return type(name, (layer,), {"from_config": classmethod(from_config)})
 
 
 def from_keras(model: Any, input_signature: Any, values: Mapping[int, Any] | None = None) -> TfGraph:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ def restore_from(meta_graph: Any, prefix: Path) -> list[str]:
     """Point the graph's saver, if it has one, at a checkpoint. Gives the nodes that then restore it."""
     if not meta_graph.saver_def.restore_op_name:
         return []
+    if Path(index := f"{prefix.absolute()}.index").exists() and not fnmatch.fnmatch(index, index):
+        raise FileError(f"TensorFlow takes the brackets in {str(prefix)!r} for a pattern. Rename it without them.")
     set_paths(meta_graph.graph_def, {meta_graph.saver_def.filename_tensor_name: prefix})
     return [meta_graph.saver_def.restore_op_name]
 

@@ -68,7 +68,8 @@ def _choose(nodes: Any, model: Any, wanted: dict[int, Any], root: str | None) ->
     complete = [name for keys, name in found.items() if len(keys) == len(wanted)]
     if len(complete) > 1:
         raise OptionError(f"The checkpoint holds several such models: {listing(complete)}. Choose one with root=.")
-    return dict(max(found, key=len))
+    best = max(found, key=len)
+    return dict(best)
 
 
 def _match(nodes: Any, start: int, model: Any) -> dict[int, str]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from trtkit.errors import ConversionError, OptionError, brief, listing, suggestion
 from trtkit.files import SAVED_MODEL, wrong_file
+from trtkit.garbage import collecting_only_new_objects
 from trtkit.tensors import public_name
 from trtkit.tf.graph import TfGraph, producer
 from trtkit.tf.inference import Choices, for_inference
@@ -26,6 +27,7 @@ _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
+@collecting_only_new_objects()
 def from_saved_model(folder: Path, signature: str | None, tags: Collection[str] | None, choices: Choices) -> TfGraph:
     from tensorflow.python.saved_model.loader_impl import parse_saved_model
 

@@ -11,6 +11,7 @@ from trtkit import (
     CreateTrtGraph,
     LoadKeras,
     LoadTfFunction,
+    OnnxFromTf,
     TfRunner,
     Tolerance,
 )
@@ -112,6 +113,6 @@ def test_a_node_that_crashes_tensorrts_parser_is_found_and_left_out():
     converted = CreateTrtGraph(graph, lower=False)()
     if converted.report.tensorrt.startswith("tensorrt_rtx 1.6"):
         assert [(f.op, f.reason) for f in converted.report.fallbacks] == [
-            ("CropAndResize", "it crashes TensorRT (Segmentation fault)")
+            ("CropAndResize", "it crashes TensorRT with SIGSEGV (Segmentation fault)")
         ]
     Comparator().run([TfRunner(graph), CpuRunner(converted)], feed).raise_if_failed()

@@ -56,7 +56,7 @@ def advise(
     if varying and (unplanned := because(_UNPLANNED) + because("a fixed shape")):
         yield f"A fixed shape for {', '.join(varying)} in input_shapes may let {counted(len(unplanned), 'node')} in."
     elif unplanned := because(_UNPLANNED):
-        yield f"Pad or resize the input of {unplanned[0].node!r} to a fixed size: {counted(len(unplanned), 'node')} wait for it."
+        yield f"A fixed size for the input of {unplanned[0].node!r} may let {counted(len(unplanned), 'node')} in."
     if excluded := because(_EXCLUDED):
         yield f"Exclude less: exclude= keeps out {_ops(excluded)}."
     if fallbacks and not options.lower:

@@ -135,7 +135,8 @@ def _infer(model: ir.Model, node: ir.Node) -> None:
     if is_tensorflow(node):
         from trtkit.tf.piece import annotate
 
-        return annotate(node)
+        annotate(node)
+        return
     known = all(value.type is not None for value in reads(node))
     version = model.opset_imports.get(node.domain, 1)
     inferred: dict[str, onnx.TypeProto] = {}

@@ -141,9 +141,10 @@ def _length(stack: Any) -> Any:
     """The tensor that holds the number of rows, if it can be found."""
     if stack.type == "TensorArrayGatherV3":
         array, rows = stack.inputs[0].op, stack.inputs[1].op
-        whole = rows.type == "Range" and rows.inputs[1].op.type == "TensorArraySizeV3"
-        whole = whole and [tf.get_static_value(rows.inputs[index]) for index in (0, 2)] == [0, 1]
-        return array.inputs[0] if whole and array.type == "TensorArrayV3" else None
+        if rows.type != "Range" or [tf.get_static_value(rows.inputs[index]) for index in (0, 2)] != [0, 1]:
+            return None
+        whole = rows.inputs[1].op.type == "TensorArraySizeV3" and array.type == "TensorArrayV3"
+        return array.inputs[0] if whole else rows.inputs[1]
     handle = stack.inputs[0]
     while True:
         if handle.op.type in ("While", "StatelessWhile", "IdentityN"):

@@ -88,6 +88,10 @@ def indexing():
 
 def products():
     yield case(einsum, NO_ROWS, NO_ROWS, equation="bij,bjk->bik")
+    for equation in ("abc,cde->abde", "abc,dce->adbe", "abc,cd->abd"):
+        weights = values(3, 3, 2) if "e" in equation else values(3, 2)
+        yield case(einsum, [values(2, 4, 3), values(2, 0, 3)], weights, equation=equation)
+    yield case(einsum, [values(2, 4, 3, 2), values(2, 0, 3, 2)], values(3, 2, 5), equation="abcd,cde->abe")
     yield case(einsum, values(2, 3), values(2, 3, seed=1), equation="bI,bi->Ii")
     yield case(einsum, values(2, 2, 3), values(3, 2), equation="...j,jk->...k")
     yield case(tf.reduce_mean, [values(2, 3, 4), values(2, 0, 4)], axis=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import string
 
@@ -25,7 +26,7 @@ def _einsum(op: Edit) -> None:
 
 
 def _multiply_matrices(op: Edit, left: str, right: str, result: str) -> None:
-    """A batch of matrix products, as in attention, needs none of tf2onnx's reshapes, which fail on empty tensors."""
+    """The products of attention layers, without tf2onnx's reshapes, which fail on empty tensors."""
 
     def letters(*where: bool) -> str:
         every = dict.fromkeys(left + right)
@@ -36,12 +37,21 @@ def _multiply_matrices(op: Edit, left: str, right: str, result: str) -> None:
 
     batch, inner = letters(True, True, True), letters(True, True, False)
     rows, columns = letters(True, False, True), letters(False, True, True)
-    if len(rows) == len(inner) == len(columns) == 1 and len(left) == len(right) == len(batch) + 2:
-        first, second = op.inputs
-        product = op.MatMul(
-            arranged(first, left, batch + rows + inner), arranged(second, right, batch + inner + columns)
-        )
-        op.finish(arranged(product, batch + rows + columns, result))
+    if not (rows and inner and columns) or len(left + right) != len(rows + columns + 2 * (batch + inner)):
+        return
+    weights = dict(zip(right, op.graph.get_shape(op.inputs[1]) or [-1] * len(right), strict=True))
+    plain = len(rows + inner + columns) == 3
+    if not plain and (batch or min(weights.values()) < 1):
+        return
+    first = arranged(op.inputs[0], left, batch + rows + inner)
+    second = arranged(op.inputs[1], right, batch + inner + columns)
+    if plain:
+        product = op.MatMul(first, second)
+    else:  # a projection to or from several heads
+        kept, depth = [0] * len(rows), math.prod(weights[letter] for letter in inner)
+        product = op.MatMul(op.Reshape(first, [*kept, depth]), op.Reshape(second, [depth, -1]))
+        product = op.Reshape(product, [*kept, *(weights[letter] for letter in columns)])
+    op.finish(arranged(product, batch + rows + columns, result))
 
 
 CORRECTIONS: dict[str, Correction] = {"Einsum": _einsum}

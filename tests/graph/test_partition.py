@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 from tests.models import assert_agrees, backends, convnet, infer, model, noise, reasons, sandwich
 from trtkit import ConversionError, CpuRunner, CreateTrtGraph, NoEngineError, OptionError, ShapeRange
-from trtkit.graph.partition import partition
+from trtkit.dag import components
+from trtkit.graph.partition import partition, without_engines
 from trtkit.onnx.editing import editable_copy
+from trtkit.onnx.opaque import is_tensorflow
 
 MIXED = ["tensorrt", "onnxruntime", "tensorrt"]
 
@@ -48,6 +50,15 @@ def test_only_a_tiny_lstm_stays_out(graph_runner, units, expected):
     graph = CreateTrtGraph(source)()
     assert backends(graph) == expected
     assert_agrees(source, graph_runner(graph))
+
+
+def test_a_node_that_hangs_the_builder_is_left_out(monkeypatch):
+    monkeypatch.setattr("trtkit.graph.eligibility._FEWEST_RECURRENT_UNITS", 0)
+    source = sandwich("middle = LSTM<hidden_size=6>(c, W, R)", "16,1,4", W=noise(1, 24, 4), R=noise(1, 24, 6))
+    graph = CreateTrtGraph(source, build_timeout=1.5, cache=False)()
+    assert (backends(graph), list(reasons(graph))) == (MIXED, ["middle"])
+    assert "build_timeout=1.5" in reasons(graph)["middle"]
+    assert_agrees(source, CpuRunner(graph))
 
 
 def test_a_result_of_data_dependent_length_may_be_empty(graph_runner):
@@ -168,6 +179,46 @@ def test_parts_alternate_and_only_use_earlier_results(case):
         assert all((node.name not in case[1]) == part.in_engine for node in part.nodes)
         assert index == 0 or part.in_engine != parts[index - 1].in_engine
         available.update(part.outputs)
+
+
+@given(random_graphs(), st.data())
+def test_three_backends_never_form_a_cycle(case, data):
+    graph = editable_copy(case[0]).graph
+    outside = {node for node in graph if node.name in case[1]}
+    for node in graph:
+        if node in outside and data.draw(st.booleans()):
+            node.domain, node.op_type = "trtkit", "TensorFlow"
+    first = partition(graph, outside)
+    fewer = outside | {node for part in first if len(part.nodes) < 2 for node in part.nodes}
+    for parts, left in ((first, outside), (without_engines(first, fewer), fewer)):
+        available = set(graph.inputs)
+        for index, part in enumerate(parts):
+            assert available.issuperset(part.inputs)
+            kinds = {
+                "tensorflow" if is_tensorflow(n) else "onnxruntime" if n in left else "tensorrt" for n in part.nodes
+            }
+            assert kinds == {part.backend}
+            assert index == 0 or part.backend != parts[index - 1].backend
+            available.update(part.outputs)
+        assert available.issuperset(graph.outputs)
+
+
+@given(st.lists(st.lists(st.integers(0, 7), max_size=3), min_size=8, max_size=8))
+def test_components_are_the_cycles_in_order(edges):
+    reaches = np.eye(8, dtype=bool)
+    for node, sources in enumerate(edges):
+        reaches[node, sources] = True
+    reaches = np.linalg.matrix_power(reaches, 8)
+    place = {node: index for index, group in enumerate(components(dict(enumerate(edges)))) for node in group}
+    for a, b in np.ndindex(8, 8):
+        assert (place[a] == place[b]) == (reaches[a, b] and reaches[b, a])
+        assert place[b] <= place[a] or not reaches[a, b]
+
+
+def test_many_refused_nodes_in_one_long_chain_are_all_found():
+    lines = (f"v{i + 1} = " + (f"Tanh(v{i})" if i % 100 else f"Mod(v{i}, v{i})") for i in range(2400))
+    report = CreateTrtGraph(model(f"(float[2] v0) => (float[2] v2400) {{ {' '.join(lines)} }}")).dry_run()
+    assert [fallback.node for fallback in report.fallbacks] == [f"v{i + 1}" for i in range(0, 2400, 100)]
 
 
 @settings(max_examples=8)

@@ -1,7 +1,9 @@
+import dataclasses
 import json
 
 from tests.models import convnet, sandwich
 from trtkit import CreateTrtGraph
+from trtkit.graph.report import Report
 
 
 def test_the_report_as_text_and_json():
@@ -32,3 +34,25 @@ def test_names_stay_text():
     assert "<script>[/bold]\\x1b[2J" in str(report)
     assert "<script>" not in report._repr_html_()
     assert "&lt;script&gt;" in report._repr_html_()
+
+
+def test_counts_and_advice_name_what_splits_the_graph():
+    report = CreateTrtGraph(sandwich("same = Identity(c) middle = Det(same)"))().report
+    assert (report.source_nodes, report.rewritten_nodes, report.engine_nodes) == (8, 7, 6)
+    assert list(report.fallbacks_by_reason) == ["TensorRT does not support Det"]
+    assert "Det ('middle')" in report.advice[0]
+    assert "splits 2 engines" in report.advice[0]
+    assert Report.from_json(report.to_json()) == report
+
+
+def test_a_dry_run_tells_the_same_and_builds_nothing():
+    loader = CreateTrtGraph(sandwich("middle = Det(c)"))
+    dry = loader.dry_run()
+    assert dry == dataclasses.replace(loader().report, engines=0, dry_run=True)
+    assert "dry run" in str(dry)
+
+
+def test_a_dry_run_reports_even_that_there_is_no_engine():
+    report = CreateTrtGraph(sandwich("middle = Det(c)"), minimum_segment_size=4).dry_run()
+    assert ([segment.backend for segment in report.segments], report.flop_share) == (["onnxruntime"], 0)
+    assert "Lower minimum_segment_size" in report.advice[-1]

@@ -1,6 +1,7 @@
 """Models that need TensorFlow for a part."""
 
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -114,6 +115,17 @@ def test_any_kind_of_image_is_decoded_and_resized_before_the_engine():
     check(traced(model, data=TEXT), feeds, [TF, TRT], on_new_shape="error")
 
 
+def test_sizes_that_only_the_network_knows():
+    def model(data):
+        image = tf.io.decode_image(data)
+        image.set_shape([None, None, None])
+        return network(tf.image.resize(image, (16, 16))[None] - [1.0, 2.0, 3.0])
+
+    check(traced(model, data=TEXT), [{"data": picture(20, 30)}], [TF, TRT], on_new_shape="error")
+    source = traced(lambda text: dense(tf.strings.to_number(tf.strings.split(text))[None] @ noise(3, 4)), text=TEXT)
+    check(source, [{"text": b"1 2 3"}], [TF, TRT], on_new_shape="error")
+
+
 def test_a_size_from_the_data_gets_a_range_and_then_a_build(caplog):
     source = traced(lambda data: network(tf.cast(tf.io.decode_jpeg(data, 3), tf.float32)[None]), data=TEXT)
     check(source, [{"data": picture(*size)} for size in ((20, 30), (64, 17))], [TF, TRT])
@@ -145,14 +157,17 @@ def test_ragged_tokens_and_one_table_on_both_sides_of_the_engine():
         (lambda x: tf.map_fn(tf.math.digamma, x), "Digamma"),
         (lambda x: tf.cond(x[0, 0] > 0, lambda: tf.math.lgamma(x + 2), lambda: x), "Lgamma"),
         (lambda x: tf.reshape(tf.sparse.to_dense(tf.sparse.softmax(tf.sparse.from_dense(x))), (2, 8)), "Sparse"),
-        (lambda x: tf.nn.depth_to_space(tf.nn.lrn(x[None, None]), 2)[0, 0] @ noise(2, 8), None),
+        (lambda x: tf.reshape(tf.transpose(x, tf.argsort(x[0, :2])), (2, 8)), "tf2onnx cannot convert"),
+        (lambda x: tf.quantization.dequantize(*tf.quantization.quantize(x, -1.0, 1.0, tf.qint8)), ""),
+        (lambda x: tf.cast(tf.nn.relu(tf.cast(x * 9, tf.int16)), tf.float32), "ONNX Runtime"),
     ],
 )
 def test_the_engines_keep_both_sides(middle, reason):
     source = traced(lambda x: dense(middle(dense(x))), x=(2, 4))
     graph = check(source, [{"x": noise(2, 4, seed=seed)} for seed in range(3)])
     assert backends(graph)[0] == backends(graph)[-1] == TRT
-    assert reason is None or (TF in backends(graph) and reason in " ".join(reasons(graph).values()))
+    assert reason in " ".join(reasons(graph).values())
+    assert backends(graph) == [TRT, TF, TRT] or reason == "Sparse"
 
 
 @pytest.mark.parametrize("form", ["tf1", "lowered"])
@@ -200,3 +215,39 @@ def test_what_cannot_convert_says_what_to_do():
         OnnxFromTf(traced(decoded, data=TEXT))()
     with pytest.raises(NoEngineError, match="strings"):
         CreateTrtGraph(traced(lambda text: tf.strings.upper(text), text=TEXTS))()
+
+
+CUSTOM_OP = """
+#include "tensorflow/c/kernels.h"
+#include "tensorflow/c/ops.h"
+
+static void Compute(void*, TF_OpKernelContext* context) {
+  TF_Status* status = TF_NewStatus();
+  TF_Tensor* x;
+  TF_GetInput(context, 0, &x, status);
+  int64_t sizes[] = {TF_Dim(x, 0), TF_Dim(x, 1)};
+  TF_Tensor* y = TF_AllocateOutput(context, 0, TF_FLOAT, sizes, 2, TF_TensorByteSize(x), status);
+  for (int i = 0; i < sizes[0] * sizes[1]; ++i) ((float*)TF_TensorData(y))[i] = 3 * ((float*)TF_TensorData(x))[i];
+  TF_DeleteTensor(x), TF_DeleteTensor(y), TF_DeleteStatus(status);
+}
+
+static bool registered = [] {
+  TF_Status* status = TF_NewStatus();
+  TF_OpDefinitionBuilder* op = TF_NewOpDefinitionBuilder("Thrice");
+  TF_OpDefinitionBuilderAddInput(op, "x: float");
+  TF_OpDefinitionBuilderAddOutput(op, "y: float");
+  TF_OpDefinitionBuilderSetShapeInferenceFunction(op, TF_ShapeInferenceContextSetUnknownShape);
+  TF_RegisterOpDefinition(op, status);
+  TF_RegisterKernelBuilder("Thrice", TF_NewKernelBuilder("Thrice", "CPU", nullptr, Compute, nullptr), status);
+  return true;
+}();
+"""
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
+def test_a_compiled_op_that_states_no_shape(tmp_path):
+    (tmp_path / "op.cc").write_text(CUSTOM_OP)
+    flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
+    subprocess.run(["g++", "-shared", "-fPIC", "op.cc", "-o", "op.so", *flags], cwd=tmp_path, check=True)
+    thrice = tf.load_op_library(str(tmp_path / "op.so")).thrice
+    check(traced(lambda x: dense(tf.reshape(thrice(dense(x)), (2, 8))), x=(2, 4)), [{"x": noise(2, 4)}], [TRT, TF, TRT])

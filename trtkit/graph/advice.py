@@ -16,15 +16,7 @@ _MOST_OPS = 3
 _NEGLIGIBLE_SHARE = 0.01
 # Words in the reasons of nodes that merely follow another one out.
 _SMALL, _UNPLANNED, _EXCLUDED = "minimum_segment_size", "known only at run time", "excluded by"
-_CONSEQUENCES = (
-    _SMALL,
-    _UNPLANNED,
-    _EXCLUDED,
-    "it shares a loop",
-    "it only computes",
-    "it prepares",
-    "from TensorFlow",
-)
+_CONSEQUENCES = (_SMALL, _UNPLANNED, _EXCLUDED, "it shares a", "it only computes", "it prepares", "from TensorFlow")
 
 
 def advise(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -52,13 +53,26 @@ def partition(graph: ir.Graph, outside: Collection[ir.Node]) -> list[Part]:
             constant.add(node)
     parts = []
     for run in runs(sources, outside, constant):
-        if run[0] not in outside:
-            parts.append(make_part(run, in_engine=True))
-            continue
-        members = set(run)
-        inner = {node: [source for source in sources[node] if source in members] for node in run}
-        parts += [make_part(nodes, in_engine=False) for nodes in runs(inner, set(filter(is_tensorflow, run)))]
+        parts += _on_cpu(run) if run[0] in outside else [make_part(run, in_engine=True)]
     return parts
+
+
+def without_engines(parts: Sequence[Part], outside: Collection[ir.Node]) -> list[Part]:
+    """The engines that now lie `outside` join their neighbours, and the others stay as they are."""
+    merged: list[Part] = []
+    for leaves, group in itertools.groupby(parts, lambda part: part.nodes[0] in outside):
+        alike = list(group)
+        merged += _on_cpu([node for part in alike for node in part.nodes]) if leaves else alike
+    return merged
+
+
+def _on_cpu(run: Sequence[ir.Node]) -> list[Part]:
+    members = set(run)
+    sources = {
+        node: [source for value in reads(node) if (source := value.producer()) is not None and source in members]
+        for node in run
+    }
+    return [make_part(nodes, in_engine=False) for nodes in runs(sources, set(filter(is_tensorflow, run)))]
 
 
 def extract(model: ir.Model, part: Part) -> ir.Model:

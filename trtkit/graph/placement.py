@@ -14,7 +14,7 @@ from trtkit.graph.bounds import TensorBounds
 from trtkit.graph.culprits import Reasons, Search
 from trtkit.graph.eligibility import reason_to_keep_out
 from trtkit.graph.options import Options
-from trtkit.graph.partition import Part, extract, partition
+from trtkit.graph.partition import Part, extract, partition, without_engines
 from trtkit.graph.program import Step
 from trtkit.nms.expand import expand_selections, has_fast_form
 from trtkit.onnx.editing import is_op, name_of, reads, subgraphs
@@ -22,6 +22,8 @@ from trtkit.onnx.packing import pack
 from trtkit.precision.fp16 import convert_to_fp16
 from trtkit.trt.builder import Builder
 from trtkit.trt.protocol import Refusal, Request
+
+_MOST_RESHUFFLES = 1  # each can leave new small islands, on and on through a large graph
 
 
 class Placement:
@@ -65,12 +67,17 @@ class Placement:
         return value.dtype is not None and self._bounds.shape(value) is not None
 
     def _partition(self, refused: Reasons) -> tuple[list[Part], Reasons]:
-        outside = dict(refused)
+        outside, reshuffles = dict(refused), 0
         while True:
             parts = partition(self._model.graph, outside)
-            if not (more := self._unplannable(parts) or self._too_small(parts)):
+            if more := self._unplannable(parts):
+                outside |= more
+                continue
+            outside |= (small := self._too_small(parts))
+            if not small:
                 return parts, outside
-            outside |= more
+            if (reshuffles := reshuffles + 1) > _MOST_RESHUFFLES:
+                return without_engines(parts, outside), outside
 
     def _unplannable(self, parts: list[Part]) -> Reasons:
         """An engine needs the range of each input's shape before it is built."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +12,7 @@ import onnx_ir as ir
 
 from trtkit.errors import ShapeError, listing
 from trtkit.graph.options import ShapePlan, envelope
-from trtkit.onnx.editing import name_of, static_shape
+from trtkit.onnx.editing import is_op, name_of, static_shape
 from trtkit.onnx.propagate import Suppose, probe
 from trtkit.tensors import Shape, ShapeRange, TensorSpec, check_input_names, format_shape
 
@@ -19,7 +20,8 @@ from trtkit.tensors import Shape, ShapeRange, TensorSpec, check_input_names, for
 _OPT = [(512, 128), (224, 64), (128, 32), (64, 16), (32, 8)]
 _MIN = [(16, 1), (32, 1), (32, 16), (64, 16), (128, 32), (256, 64)]
 _MAX = [(4096, 2048), (2048, 1024), (1024, 512), (512, 256), (256, 128)]
-_MOST_ROWS = 32
+_MOST_ROWS, _MOST_DEPTHS = 32, 3
+_AMOUNTS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _MOST_ELEMENTS = 2**31 - 1  # in one tensor, for many of TensorRT's layers
 
 # A size is fixed, or runs from min over opt to max, or is an open image side (0) or length (1).
@@ -121,19 +123,34 @@ def _first_accepted(
 def supposing(model: ir.Model, shapes: Mapping[str, Shape], corner: int) -> tuple[dict[str, ir.Value], Suppose] | None:
     """A probe in which the sizes that TensorFlow leaves open take the first defaults that the model accepts."""
     batch = max((shape[0] for shape in shapes.values() if shape), default=1)
-    for pair in (_MIN, _OPT, _MAX)[corner]:
-        suppose = functools.partial(_supposed, pair=pair, rows=(1, batch, max(batch, _MOST_ROWS))[corner])
+    rows = (1, batch, max(batch, _MOST_ROWS))[corner]
+    for pair, depth in itertools.product((_MIN, _OPT, _MAX)[corner], (None, *_first_depths(model))):
+        suppose = functools.partial(_supposed, pair=pair, rows=rows, depth=depth)
         with contextlib.suppress(ShapeError):
             return _checked(probe(model, shapes, suppose)), suppose
     return None
 
 
-def _supposed(value: ir.Value, pair: tuple[int, int], rows: int) -> list[int]:
+def _first_depths(model: ir.Model) -> list[int]:
+    """The channels or features that the first layers take. An open last axis may have to be one of them."""
+    depths: dict[int, None] = {}
+    for node in model.graph:
+        weights = static_shape(node.inputs[1]) if is_op(node, "Conv", "MatMul", "Gemm") and node.inputs[1] else None
+        if weights and node.op_type == "Conv":
+            depths[weights[1] * node.attributes.get_int("group", 1)] = None
+        elif weights:
+            depths[weights[-2:][node.attributes.get_int("transB", 0)]] = None
+    return list(depths)[:_MOST_DEPTHS]
+
+
+def _supposed(value: ir.Value, pair: tuple[int, int], rows: int, depth: int | None) -> list[int]:
     """As for a model's input, but an open first axis is a length, or where there is more to a row, a batch."""
     shape = [size if isinstance(size, int) else None for size in value.shape or ()]
+    if len(shape) > 1 and shape[-1] is None and (value.dtype in _AMOUNTS or len(shape) > 2):
+        shape[-1] = depth
     if len(shape) == 3 and shape[:2] == [None, None] and (shape[2] in (1, 3, 4) or value.dtype == ir.DataType.UINT8):
         return [pair[_SIDE], pair[_SIDE], shape[2] or 3]
-    sizes = [pair[size] if isinstance(size, int) else size[0] for size in _default_sizes(value)]
+    sizes = [pair[_SIDE if len(shape) == 4 else _LENGTH] if size is None else size for size in shape]
     if shape and shape[0] is None:
         sizes[0] = max(pair[_LENGTH], rows) if len(shape) <= 2 and None not in shape[1:] else rows
     return sizes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     def as_node(self, name: str, inputs: Sequence[ir.Value]) -> ir.Node:
         described = self._asdict()
         content = ir.tensor(np.frombuffer(described.pop("graph_def"), np.uint8))
-        attributes = {"graph_def": content, "description": json.dumps(described)}
+        attributes: dict[str, Any] = {"graph_def": content, "description": json.dumps(described)}
         return ir.node(OP_TYPE, inputs, attributes, domain=OWN_DOMAIN, num_outputs=len(self.fetched), name=name)
 
     @classmethod

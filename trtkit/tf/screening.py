@@ -20,6 +20,8 @@ _PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _HEAVY = ("Conv", "MatMul", "Einsum", "While", "Enter", "PyFunc", "NonMaxSuppression")
 _SETTLE_SIZES = ("Resize", "CropAndResize", "ScaleAndTranslate")
 _RAGGED = ("Ragged", "Sparse", "Segment", "Bincount", "Unique", "Where")
+_NOT_IN_ENGINES = {tf.float64, tf.int16, tf.uint16, tf.uint32, tf.uint64}
+_FOREIGN_TYPE = "it shares a tensor of a type that TensorRT lacks with an op on TensorFlow"
 _MOST_BOOKKEEPING_ELEMENTS = 4
 
 
@@ -33,10 +35,11 @@ def screen(graph: Any, graph_def: Any, outputs: Iterable[str], *, mixed: bool) -
     from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
     functions = {function.signature.name: function for function in graph_def.library.function}
+    calls = {node.name: list(called_functions(node)) for node in graph_def.node} if functions else {}
 
     def within(op: Any) -> Iterator[Any]:
         yield op
-        for name in called_functions(op.node_def) if functions and op.type != "Const" else ():
+        for name in calls.get(op.name, ()) if op.graph is graph else called_functions(op.node_def):
             arguments = len(functions[name].signature.input_arg)
             shapes = [tensor.shape for tensor in op.inputs[len(op.inputs) - arguments :]]
             with graph.as_default():
@@ -80,17 +83,23 @@ def _reason(op: Any) -> str | None:
 def units_on_tensorflow(units: Sequence[Unit], faults: Mapping[str, str]) -> dict[Unit, str]:
     kept: dict[Unit, str] = {}
     follows: set[Unit] = set()  # cheap work on nothing but what TensorFlow gives
+    left_there: set[str] = set()
     for unit in units:
+        given = [tensor for tensor in unit.inputs if tensor.op.name in left_there]
         if cause := next((op for op in unit.ops if op.name in faults), None):
             kept[unit] = f"it shares a loop, a branch or a value that only TensorFlow has with {cause.name!r}"
-        elif any(source in kept for source in unit.sources) and _reads_open_rank(unit, kept):
+        elif any(tensor.shape.rank is None for tensor in given):  # tf2onnx would take it for a scalar
             kept[unit] = "the rank of its input from TensorFlow is unknown"
+        elif _is_light(unit) and any(tensor.dtype in _NOT_IN_ENGINES for tensor in given):
+            kept[unit] = _FOREIGN_TYPE
         elif unit.sources and _is_light(unit) and all(source in kept or source in follows for source in unit.sources):
             follows.add(unit)
             if any(word in unit.ops[0].type for word in _RAGGED) and any(
                 t.shape.num_elements() is None for t in unit.inputs
             ):
                 kept[unit] = "it prepares a ragged or sparse tensor from TensorFlow"
+        if unit in kept:
+            left_there.update(op.name for op in unit.ops)
 
     users = users_of({unit: unit.sources for unit in units})
     for unit in reversed(units):
@@ -102,15 +111,11 @@ def units_on_tensorflow(units: Sequence[Unit], faults: Mapping[str, str]) -> dic
         )
         if open_sizes and (serves or unit.ops[0].type.startswith(_SETTLE_SIZES)):
             kept[unit] = "it prepares a tensor from TensorFlow whose size is still open"
+        elif serves and any(tensor.dtype in _NOT_IN_ENGINES for tensor in unit.outputs):
+            kept[unit] = _FOREIGN_TYPE
         elif serves and _is_bookkeeping(unit, small_floats=unit in follows):
             kept[unit] = "it only computes sizes or indices for TensorFlow's ops"
     return kept
-
-
-def _reads_open_rank(unit: Unit, kept: Mapping[Unit, str]) -> bool:
-    """tf2onnx would take such a tensor for a scalar."""
-    given = {tensor.name for source in unit.sources if source in kept for tensor in source.outputs}
-    return any(tensor.shape.rank is None and tensor.name in given for tensor in unit.inputs)
 
 
 def _is_light(unit: Unit) -> bool:

@@ -46,7 +46,7 @@ def find_units(
     }
     for name in sources:
         edges = [(tensor.op.name, tensor.dtype not in _CAN_CROSS) for tensor in ops[name].inputs]
-        edges += [(op.name, True) for op in ops[name].control_inputs if depth[op.name]]
+        edges += [(op.name, False) for op in ops[name].control_inputs]
         for source, inseparable in edges:
             if source in sources:
                 sources[name].append(source)

@@ -21,7 +21,7 @@ REPLAY_SECONDS = 100
 
 
 def run_sweep(arguments):
-    from benchmarks.ops.packs import FAMILIES, Pack, is_legal, sweep
+    from benchmarks.ops.packs import FAMILIES, Pack, is_legal, is_numeric, sweep
 
     total = collections.Counter()
     for family in arguments.families or FAMILIES:
@@ -37,8 +37,7 @@ def run_sweep(arguments):
                     print(f"{word} {one.name}: {' '.join(why.split())}", flush=True)
             if arguments.export:
                 arguments.export.mkdir(parents=True, exist_ok=True)
-                numeric = [one for one in some if all(array.dtype != object for array in one.feeds[0])]
-                if plain := [one for one in numeric if one not in wrong and one not in kept]:
+                if plain := [one for one in some if is_numeric(one) and one not in wrong and one not in kept]:
                     export(Pack(plain), arguments.export / f"{family}_{first // PACK:02}.npz.xz")
         print(f"{family}: {dict(counts)} in {time.perf_counter() - start:.0f} s", flush=True)
         total.update(counts)

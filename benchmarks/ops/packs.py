@@ -90,6 +90,10 @@ def is_legal(one):
     return True
 
 
+def is_numeric(one):
+    return all(array.dtype != object for array in (*one.feeds[0], *_answers(one)[0]))
+
+
 def distrusted(one):
     with tf.Graph().as_default() as graph:
         _call(one, 0)

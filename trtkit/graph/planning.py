@@ -146,7 +146,7 @@ def _first_depths(model: ir.Model) -> list[int]:
 def _supposed(value: ir.Value, pair: tuple[int, int], rows: int, depth: int | None) -> list[int]:
     """As for a model's input, but an open first axis is a length, or where there is more to a row, a batch."""
     shape = [size if isinstance(size, int) else None for size in value.shape or ()]
-    if len(shape) > 1 and shape[-1] is None and (value.dtype in _AMOUNTS or len(shape) > 2):
+    if shape and shape[-1] is None and (value.dtype in _AMOUNTS or len(shape) > 2):
         shape[-1] = depth
     if len(shape) == 3 and shape[:2] == [None, None] and (shape[2] in (1, 3, 4) or value.dtype == ir.DataType.UINT8):
         return [pair[_SIDE], pair[_SIDE], shape[2] or 3]

@@ -98,9 +98,9 @@ def test_a_node_that_lost_its_name_is_still_reported_as_itself():
     assert [fallback.op for fallback in report.fallbacks] == ["ResizeNearestNeighbor"]
 
 
-def test_an_op_of_a_later_opset_is_named():
-    with pytest.raises(ConversionError, match=r"no counterpart.*Log1p"):
-        OnnxFromTf(traced(lambda x: tf.math.log1p(x), x=noise(3)))()
+def test_an_op_that_onnx_lacks_is_named():
+    with pytest.raises(ConversionError, match=r"no counterpart.*Lgamma"):
+        OnnxFromTf(traced(lambda x: tf.math.lgamma(x), x=noise(3)))()
 
 
 def test_a_node_that_crashes_tensorrts_parser_is_found_and_left_out():

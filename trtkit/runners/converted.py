@@ -56,6 +56,7 @@ class TrtRunner(_GraphRunner):
     _works_in_background = True
 
     def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
+        from trtkit.onnx.convolutions import has_fp32_convolution
         from trtkit.trt.cuda import first_gpu
         from trtkit.trt.engine import Engine
         from trtkit.trt.library import find_tensorrt
@@ -67,7 +68,11 @@ class TrtRunner(_GraphRunner):
 
         def open_engine(step: Step) -> Engine:
             assert step.plan is not None and step.request is not None
-            return Engine(library, gpu, step.plan, memory_follows_shapes=step.request.memory_follows_shapes)
+            ordered = library.races_in_fp32_convolutions(gpu.generation) and (
+                has_fp32_convolution(step.model) if step.model.content else graph.report.precision != "FP16"
+            )
+            follows = step.request.memory_follows_shapes
+            return Engine(library, gpu, step.plan, memory_follows_shapes=follows, ordered=ordered)
 
         return self._open(graph, open_engine, graph.report.arithmetic, cleanup)
 

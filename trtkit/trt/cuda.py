@@ -18,11 +18,16 @@ driver = require("cuda.bindings.driver", extra="rtx")
 
 def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     """The result of a driver call, which gives its status first."""
+    results = call_for_all(function, *arguments)
+    return results[0] if results else None
+
+
+def call_for_all(function: Callable[..., tuple[Any, ...]], *arguments: object) -> list[Any]:
     status, *results = function(*arguments)
     if status:
         advice = " Free some GPU memory, or use smaller inputs." if "OUT_OF_MEMORY" in status.name else ""
         raise RunError(f"CUDA's {function.__name__} failed with {status.name}.{advice}")
-    return results[0] if results else None
+    return results
 
 
 class Gpu:
@@ -32,6 +37,8 @@ class Gpu:
         call(driver.cuInit, 0)
         device = call(driver.cuDeviceGet, ordinal)
         self.name: str = call(driver.cuDeviceGetName, 128, device).partition(b"\0")[0].decode()
+        major = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+        self.generation: int = call(driver.cuDeviceGetAttribute, major, device)
         self._context = call(driver.cuDevicePrimaryCtxRetain, device)
 
     def __enter__(self) -> None:
@@ -87,7 +94,7 @@ class PinnedBuffer(DeviceBuffer):
         return np.ndarray(shape, dtype, memoryview((ctypes.c_char * self.size).from_address(self.address)), offset)
 
 
-def capture(stream: Any, enqueue: Callable[[], bool]) -> Any:
+def capture(stream: Any, enqueue: Callable[[], bool], edit: Callable[[Any], None] | None = None) -> Any:
     """What `enqueue` puts on the stream, as an executable CUDA graph, or `None` if it cannot be recorded."""
     call(driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
     try:
@@ -98,6 +105,10 @@ def capture(stream: Any, enqueue: Callable[[], bool]) -> Any:
         status, graph = driver.cuStreamEndCapture(stream)
     if status:
         return None
-    status, executable = driver.cuGraphInstantiate(graph, 0) if enqueued else (True, None)
-    driver.cuGraphDestroy(graph)
+    try:
+        if enqueued and edit is not None:
+            edit(graph)
+        status, executable = driver.cuGraphInstantiate(graph, 0) if enqueued else (True, None)
+    finally:
+        driver.cuGraphDestroy(graph)
     return None if status else executable

@@ -19,9 +19,11 @@ _STEADY_CALLS = 4
 class Engine:
     """Each call in flight has a lane of its own, so calls may overlap and come from several threads."""
 
-    def __init__(self, library: TensorRT, gpu: Gpu, plan: Blob, *, memory_follows_shapes: bool) -> None:
+    def __init__(
+        self, library: TensorRT, gpu: Gpu, plan: Blob, *, memory_follows_shapes: bool, ordered: bool = False
+    ) -> None:
         self._library, self._gpu = library, gpu
-        self._memory_follows_shapes = memory_follows_shapes
+        self._memory_follows_shapes, self._ordered = memory_follows_shapes, ordered
         self._idle: dict[bool, list[Lane]] = {True: [], False: []}  # by whether they replay
         self._last_shapes: list[Shape] = []
         self._steady_shapes: list[Shape] | None = None
@@ -96,7 +98,8 @@ class Engine:
             if self._engine is None:
                 raise RunError("The runner was closed during the call. Finish all calls inside its `with` block.")
             workspace = None if self._memory_follows_shapes else self._engine.device_memory_size_v2
-            return Lane(self._library, self._gpu, self._runtime, self._engine, self._kernels, workspace, replay=replay)
+            parts = self._library, self._gpu, self._runtime, self._engine, self._kernels
+            return Lane(*parts, workspace, replay=replay, ordered=self._ordered)
 
     def _release(self, lane: Lane) -> None:
         self._idle[lane.replay].append(lane)

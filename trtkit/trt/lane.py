@@ -14,6 +14,7 @@ from trtkit.errors import RunError
 from trtkit.tensors import Arrays, TensorSpec
 from trtkit.trt.cuda import DeviceBuffer, Gpu, call, capture, driver
 from trtkit.trt.library import TensorRT
+from trtkit.trt.ordering import order_kernels, order_launches
 from trtkit.trt.sized_by_data import output_allocator
 from trtkit.trt.staging import Inputs, Outputs
 
@@ -38,8 +39,12 @@ class Lane:
         workspace: int | None,
         *,
         replay: bool,
+        ordered: bool,
     ) -> None:
-        """`workspace` is the bytes of working memory, or `None` to ask TensorRT for each shape."""
+        """`workspace` is the bytes of working memory, or `None` to ask TensorRT for each shape.
+
+        `ordered` forbids its kernels to overlap.
+        """
         self._fixed_workspace = workspace
         self._library, self._gpu, self.replay = library, gpu, replay
         api, names = library.api, list(map(engine.get_tensor_name, range(engine.num_io_tensors)))
@@ -49,7 +54,7 @@ class Lane:
         self._host_names = {name for name in names if engine.get_tensor_location(name) == api.TensorLocation.HOST}
         self.dynamic = any(n in self._host_names or -1 in engine.get_tensor_shape(n) for n in self._input_names)
 
-        config = library.runtime_config(engine, dynamic=self.dynamic, replay=replay)
+        config = library.runtime_config(engine, dynamic=self.dynamic, replay=replay and not ordered)
         if kernels is not None:
             config.set_runtime_cache(kernels)
         self._context = engine.create_execution_context(config)
@@ -64,6 +69,7 @@ class Lane:
         self._bound = False
         self._graph: Any = None
         self._capturable = replay
+        self._ordered, self._must_order = ordered, ordered
         self._stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
 
     def start(self, feed: Arrays) -> None:
@@ -74,6 +80,8 @@ class Lane:
                 self._capture()  # TensorRT must have run these shapes once
             # Outside the graph, so that the bus is at work while the launch is prepared.
             self._inputs.upload(feed, self._stream)
+            if self._must_order and self._graph is None:
+                self._order()
             if self._graph is not None:
                 call(driver.cuGraphLaunch, self._graph, self._stream)
             elif not self._enqueue():
@@ -165,11 +173,19 @@ class Lane:
         self._outputs.download(self._stream)
         return True
 
+    def _order(self) -> None:
+        """A recording costs far less than a profiler, but must follow a run, whose results do not count."""
+        if self._capturable and not self.dynamic and self._enqueue():
+            self._capture()
+        if self._graph is None:
+            self._outlive_context.append(order_launches(self._library.api, self._context))
+            self._capturable = self._must_order = False
+
     def _capture(self) -> None:
         needs_host = self._sized_by_data or self._host_outputs
         with setup_lock:
             if not needs_host and self._library.can_capture(self._context, int(self._stream), dynamic=self.dynamic):
-                self._graph = capture(self._stream, self._enqueue)
+                self._graph = capture(self._stream, self._enqueue, order_kernels if self._ordered else None)
         if self._graph is None:
             self._capturable = False
             self._library.errors.clear()

@@ -16,6 +16,7 @@ from trtkit.trt.error_log import make_error_log
 _RTX = "tensorrt_rtx"
 # By package, in order of preference: its extra, and its oldest supported version.
 _PACKAGES = {_RTX: ("rtx", (1, 6)), "tensorrt": ("tensorrt", (10, 13))}
+_HOPPER = 9
 _CHOICE = "TRTKIT_TENSORRT"
 
 
@@ -55,6 +56,10 @@ class TensorRT:
         from trtkit.trt.cuda import first_gpu
 
         return first_gpu().name
+
+    def races_in_fp32_convolutions(self, generation: int) -> bool:
+        """On a GPU of this major compute capability. `ordering.py` has the cause and the cure."""
+        return self.package == _RTX and generation == _HOPPER
 
     def runtime_config(self, engine: Any, *, dynamic: bool, replay: bool) -> Any:
         """The caller supplies the working memory, so that it follows the shapes in use, not the largest."""

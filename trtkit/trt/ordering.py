@@ -1,0 +1,36 @@
+"""Make each kernel wait for the one before it.
+
+On Hopper, TensorRT-RTX lets a kernel start while the last one still runs. Its FP32 convolution then reads a residual
+that is not yet written, and gives wrong answers that vary from call to call. Its FP16 convolution waits as it should.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from trtkit.trt.cuda import call, call_for_all, driver
+
+
+def order_kernels(graph: Any) -> None:
+    """In a recorded CUDA graph: turn each programmatic dependency into a full one."""
+    # cuda-bindings 12 has the calls with edge data under other names.
+    get, remove, add = (
+        getattr(driver, f"cuGraph{name}_v2", None) or getattr(driver, f"cuGraph{name}")
+        for name in ("GetEdges", "RemoveDependencies", "AddDependencies")
+    )
+    sources, targets, kinds, _ = call_for_all(get, graph, call_for_all(get, graph, 0)[-1])
+    for source, target, kind in zip(sources, targets, kinds, strict=True):
+        if kind.type:
+            call(remove, graph, [source], [target], [kind], 1)
+            call(add, graph, [source], [target], [driver.CUgraphEdgeData()], 1)
+
+
+def order_launches(api: Any, context: Any) -> object:
+    """Without a graph: a profiler puts an event between any two kernels. Keep the result as long as the context."""
+
+    class Unread(api.IProfiler):  # type: ignore[misc]
+        def report_layer_time(self, layer: str, milliseconds: float) -> None:
+            pass
+
+    context.profiler, context.enqueue_emits_profile = (profiler := Unread()), False
+    return profiler

@@ -13,7 +13,7 @@ from trtkit.trt.protocol import Refusal
 
 Reasons = dict[ir.Node, str]
 
-_WINDOW, _LARGE_PART = 128, 2048  # nodes
+_WINDOW, _LARGE_GRAPH = 128, 2048  # nodes
 _SLOW_TO_BUILD = ("LSTM", "GRU", "RNN", "Loop", "Scan", "If")
 _STEPS_AFTER_A_HANG = 16
 
@@ -22,6 +22,7 @@ _STEPS_AFTER_A_HANG = 16
 class Search:
     attempt: Callable[..., object]  # builds a part, or with `parse_only` just parses it
     can_plan: Callable[[ir.Value], bool]
+    graph_size: int
 
     def culprits(self, part: Part, refusal: Refusal) -> Reasons:
         """At least one node of the part, with its reason."""
@@ -33,7 +34,7 @@ class Search:
     def _survey(self, nodes: Sequence[ir.Node], named: Reasons) -> Reasons:
         """The parser may stop at its first error. Offering all that is left again after each would be quadratic."""
         found: Reasons = {}
-        start = _after(nodes, named) if len(nodes) > _LARGE_PART else len(nodes)
+        start = _after(nodes, named) if self.graph_size > _LARGE_GRAPH else len(nodes)
         while window := nodes[start : start + _WINDOW]:
             refusal = self._alone(window, parse_only=True)
             found |= (more := {} if refusal is None else _named(window, refusal))

@@ -55,7 +55,7 @@ class Placement:
                     continue
                 attempt = functools.partial(self._build, parse_only=parse_only)
                 if isinstance(result := attempt(part), Refusal):
-                    refused |= Search(attempt, self._can_plan).culprits(part, result)
+                    refused |= Search(attempt, self._can_plan, len(self._model.graph)).culprits(part, result)
                 elif parse_only and not self._dry_run:
                     parsed.add(part)
                 else:

@@ -30,6 +30,7 @@ from .loaders.checkpoint import LoadCheckpoint
 from .loaders.conversion import CreateTrtGraph
 from .loaders.graph import LoadEngine, LoadPlugins, LoadTrtGraph, SaveEngines, SaveTrtGraph
 from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
+from .loaders.precision import ConvertPrecision
 from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction, SaveGraph
 from .pipelines.conversion import assert_converts, check_conversion, keras_callback
 from .runners.base import Activation, Runner
@@ -47,6 +48,7 @@ __all__ = [
     "Comparison",
     "ComparisonError",
     "ConversionError",
+    "ConvertPrecision",
     "Cosine",
     "CpuRunner",
     "CreateTrtGraph",

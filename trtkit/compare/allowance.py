@@ -17,12 +17,13 @@ from trtkit.compare.pair import Pair
 from trtkit.compare.parts import PART, largest, parts, sample_step, total
 from trtkit.tensors import Array
 
-_RELATIVE = {"FP32": 5e-4, "TF32": 3e-2, "FP16": 5e-2}
+_RELATIVE = {"FP32": 5e-4, "TF32": 3e-2, "FP16": 5e-2, "BF16": 0.25, "INT8": 0.4, "FP8": 0.4}
+_MOST_RELATIVE = 0.45  # from a half on, a typical value could be lost altogether
 _PROBABILITY_FACTOR = 3  # softmax and sigmoid turn a logit's absolute error into a relative one
 _SIGMOID_ERROR = 1e-6  # ONNX Runtime's is off by up to 2e-7, however near to 0 its result
 FEWEST_FOR_SCALE = 16  # fewer values tell neither an output's spread nor its scale
 _MOST_ROWS_SUMMED = 256
-_MOST_TAIL_USE, _MOST_TAIL_SHARE, _MOST_MEAN_ERROR_WITH_TAIL = 10, 0.01, 6e-3
+_MOST_TAIL_USE, _MOST_TAIL_SHARE, _MOST_MEAN_USE_WITH_TAIL = 10, 0.01, {"FP16": 0.12}
 _TAIL_STEP, _TAIL_GROWTH = 1 / 5, 3  # down to a fifth of an error, three times as many elements are that far off
 
 
@@ -95,7 +96,7 @@ class DefaultAllowance:
             near, mean_use = near + high.size, mean_use + total(use) / size
             worst = np.partition(np.append(worst, high), -_TAIL_GROWTH)[-_TAIL_GROWTH:]
         thins_out = near >= _TAIL_GROWTH * outside and worst.min() >= worst.max() * _TAIL_STEP
-        return thins_out and mean_use * _RELATIVE[self._precision] <= _MOST_MEAN_ERROR_WITH_TAIL
+        return thins_out and mean_use <= _MOST_MEAN_USE_WITH_TAIL.get(self._precision, self.most_mean_use)
 
     def rounding_from(self) -> float | None:
         """For a few values that may lie near 0 by chance: the usual magnitude at which their error is rounding."""
@@ -108,7 +109,8 @@ class DefaultAllowance:
     @cached_property
     def _terms(self) -> tuple[float, float, float]:
         if peak := self._largest_probability():
-            return _RELATIVE[self._precision] * _PROBABILITY_FACTOR, self._scale(), min(_SIGMOID_ERROR, peak / 1000)
+            relative = min(_RELATIVE[self._precision] * _PROBABILITY_FACTOR, _MOST_RELATIVE)
+            return relative, self._scale(), min(_SIGMOID_ERROR, peak / 1000)
         return _RELATIVE[self._precision], self._scale(), 0
 
     def _largest_probability(self) -> float:

@@ -44,10 +44,10 @@ def widened(array: Array) -> Array:
 
 
 def precision_of(arrays: Sequence[Array], precision: str) -> str:
-    """Floats of 16 bits are as coarse as FP16, whatever arithmetic made them."""
+    """Narrow floats are as coarse as FP16 or BF16, whatever arithmetic made them."""
     for array in arrays:
         if array.itemsize <= 2 and kind_of(array) == "float":
-            return coarsest([precision, "FP16"])
+            precision = coarsest([precision, "FP16" if array.dtype.type is np.float16 else "BF16"])
     return precision
 
 

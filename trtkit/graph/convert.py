@@ -22,11 +22,12 @@ from trtkit.onnx.fold import fold_constants
 from trtkit.onnx.io import declared_spec
 from trtkit.onnx.opaque import SOURCE_NODES, Piece, is_tensorflow
 from trtkit.onnx.origins import chief_origin
-from trtkit.onnx.packing import pack
+from trtkit.onnx.packing import offload_weights, pack
 from trtkit.onnx.propagate import Propagation
 from trtkit.onnx.session import open_session
-from trtkit.precision.emulation import uses_fp16
-from trtkit.precision.policy import keep_in_fp32
+from trtkit.precision.emulation import own_precision
+from trtkit.precision.names import coarsest
+from trtkit.precision.plan import PrecisionPlan
 from trtkit.tensors import TensorSpec, public_name
 from trtkit.trimming import Trimming
 from trtkit.trt.builder import Builder
@@ -47,12 +48,13 @@ def convert(
         else:
             trimming = Trimming()
             fold_constants(Propagation(model), {name: whole.fixed for name, whole in ranges.items()})
+        offload_weights(model)
         bounds = TensorBounds(model, ranges)
     except ShapeError as error:
         raise ShapeError(f"The model cannot run on {described}: {error}. Use shapes that suit it.") from error
 
-    kept = keep_in_fp32(model.graph) if options.precision == "FP16" else {}
-    placed, outside = Placement(model, bounds, options, kept, builder, dry_run=dry_run).run()
+    plan = PrecisionPlan(model, options.precision, builder.library)
+    placed, outside = Placement(model, bounds, options, plan, builder, dry_run=dry_run).run()
     inside = [node for node in model.graph if node not in outside]
     fallbacks = _in_source_terms(outside)
     steps = tuple(built or _on_cpu(model, part) for part, built in placed)
@@ -72,8 +74,10 @@ def convert(
         flop_share=sum(flops[node] for node in inside) / total if total else len(inside) / len(flops),
         flop_share_is_bound=any(is_sized_at_run_time(node, bounds.typical) for node in outside),
         precision=options.precision,
-        arithmetic="FP16" if uses_fp16(model.graph) else arithmetic,
-        kept_in_fp32=_in_source_terms({node: kept[name_of(node)] for node in inside if node.name in kept}),
+        arithmetic=coarsest([arithmetic, own_precision(model.graph)]),
+        kept_in_fp32=_in_source_terms(
+            {node: plan.in_fp32[name_of(node)] for node in inside if node.name in plan.in_fp32}
+        ),
         shapes=described,
         tensorrt=f"{library.package} {library.version}",
         source_nodes=source_nodes,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import gc
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import onnx_ir as ir
@@ -19,7 +19,7 @@ from trtkit.graph.program import Step
 from trtkit.nms.expand import expand_selections, has_fast_form
 from trtkit.onnx.editing import is_op, name_of, reads, subgraphs
 from trtkit.onnx.packing import pack
-from trtkit.precision.fp16 import convert_to_fp16
+from trtkit.precision.plan import PrecisionPlan
 from trtkit.trt.builder import Builder
 from trtkit.trt.protocol import Refusal, Request
 
@@ -32,13 +32,13 @@ class Placement:
         model: ir.Model,
         bounds: TensorBounds,
         options: Options,
-        keep_fp32: Collection[str],
+        plan: PrecisionPlan,
         builder: Builder,
         *,
         dry_run: bool = False,
     ) -> None:
         self._model, self._bounds, self._options = model, bounds, options
-        self._keep_fp32, self._builder, self._dry_run = keep_fp32, builder, dry_run
+        self._plan, self._builder, self._dry_run = plan, builder, dry_run
 
     def run(self) -> tuple[list[tuple[Part, Step | None]], Reasons]:
         """The parts in running order, each with its engine if it has one, and why each other node is left out."""
@@ -113,8 +113,7 @@ class Placement:
 
     def _segment(self, part: Part) -> ir.Model:
         segment = extract(self._model, part)
-        if self._options.precision == "FP16":
-            convert_to_fp16(segment, self._keep_fp32)
+        self._plan.apply(segment)
         return segment
 
     def _prepared(

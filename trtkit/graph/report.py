@@ -118,8 +118,9 @@ class Report:
             counts = f"{self.rewritten_nodes} after rewriting, {self.engine_nodes} of them in engines"
             lines.append(f"{counted(self.source_nodes, 'node')} in the source, {counts}.")
         if self.arithmetic != self.precision:
-            causes = {"TF32": "this TensorRT cannot turn TF32 off", "FP16": "the model itself holds FP16 values"}
-            lines.append(f"The engines compute in {self.arithmetic}: {causes[self.arithmetic]}.")
+            own = f"the model itself holds {self.arithmetic} values"
+            cause = "this TensorRT cannot turn TF32 off" if self.arithmetic == "TF32" else own
+            lines.append(f"The engines compute in {self.arithmetic}: {cause}.")
         return lines
 
     def _tables(self) -> list[Table]:

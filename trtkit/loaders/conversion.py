@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import copy
-import gc
-import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
-from trtkit.data import Data, check_data, iterate_feeds
-from trtkit.feeds import FeedChecker
 from trtkit.files import as_path
 from trtkit.fingerprint import fingerprint
 from trtkit.garbage import collecting_only_new_objects
@@ -20,28 +15,27 @@ from trtkit.graph.engine_cache import cache_key, find, store
 from trtkit.graph.options import Options, ShapeOption, ShapePlan, as_shape_plan
 from trtkit.graph.report import Report
 from trtkit.graph.trt_graph import TrtGraph
-from trtkit.loaders.base import Loader
-from trtkit.loaders.onnx import as_onnx, check_model_source, resolve_model
-from trtkit.loaders.tf import LoadFrozenGraph, LoadSavedModel, with_tf_loader
+from trtkit.loaders.onnx import resolve_model
+from trtkit.loaders.preparing import Preparing, inputs_of
+from trtkit.loaders.tf import LoadFrozenGraph, LoadSavedModel
 from trtkit.mapped import shedding
 from trtkit.progress import progress
-from trtkit.tensors import Arrays, TensorSpec, as_names, by_public_name
+from trtkit.tensors import TensorSpec, as_names
 from trtkit.tf.graph import TfGraph
 from trtkit.trt.library import TensorRT, find_tensorrt
 from trtkit.watch import watch_path
 
-_MOST_SAMPLE_FEEDS = 1000
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CreateTrtGraph(Loader[TrtGraph]):
+class CreateTrtGraph(Preparing[TrtGraph]):
     """An ONNX or TensorFlow model as TensorRT engines. Raises unless at least one engine is built.
 
     Args:
-        precision: `FP32`, `TF32` or `FP16`, in any letter case. Inputs and outputs keep their types.
+        precision: `FP32`, `TF32`, `FP16`, `BF16`, `INT8` or `FP8`, in any letter case. The ends keep their types.
         input_shapes: By input: a shape, a list of shapes or a `ShapeRange`. Without it, shapes come from
             the model, then from `data`, then from defaults: batch 1 and a wide range for other sizes.
-        data: Sample feeds, of which the first 1,000 give the range of shapes.
+        data: Sample feeds, of which the first 1,000 give the range of shapes, and show what overflows FP16.
+        keep_fp32: Op types, or patterns for node names, to keep in FP32.
         minimum_segment_size: Smaller islands stay out of TensorRT. A model that converts whole is one
             engine at any size.
         exclude: Op types, or patterns for node names, to keep out of TensorRT.
@@ -51,11 +45,8 @@ class CreateTrtGraph(Loader[TrtGraph]):
         cache: `False` neither reads nor writes the engine cache.
     """
 
-    model: Any
     _: KW_ONLY
-    precision: str = "FP32"
     input_shapes: Mapping[str, ShapeOption] | None = None
-    data: Data | None = None
     minimum_segment_size: int = 3
     exclude: Sequence[str] = ()
     lower: bool = True
@@ -66,14 +57,10 @@ class CreateTrtGraph(Loader[TrtGraph]):
     _stated: ShapePlan = field(init=False)
 
     def __post_init__(self) -> None:
-        check_model_source(self.model, "CreateTrtGraph")
+        super().__post_init__()
         options = Options(**{option.name: getattr(self, option.name) for option in fields(Options)})
-        self._set(_options=options, _stated=as_shape_plan(self.input_shapes), precision=options.precision)
-        self._set(exclude=as_names(self.exclude, "exclude"), model=with_tf_loader(self.model))
-        if self.data is not None:
-            check_data(self.data)
-        if isinstance(self.data, Iterator):  # it must serve again when the model changes
-            self._set(data=itertools.tee(self.data, 1)[0])
+        self._set(_options=options, _stated=as_shape_plan(self.input_shapes))
+        self._set(exclude=as_names(self.exclude, "exclude"))
 
     def dry_run(self) -> Report:
         """The report, with no engine built. Only TensorRT's parser is asked, so a build may still leave out more."""
@@ -110,7 +97,7 @@ class CreateTrtGraph(Loader[TrtGraph]):
         from trtkit.onnx.packing import Parted
 
         content = source if isinstance(source, TfGraph) else Parted.of(source)
-        return cache_key(library, self._choices(), content, list(map(fingerprint, self._feeds(_inputs_of(source)))))
+        return cache_key(library, self._choices(), content, list(map(fingerprint, self._feeds(inputs_of(source)))))
 
     def _choices(self) -> dict[str, object]:
         """Every option, in its checked form where it has one, so that a new one is in the key without a thought."""
@@ -120,10 +107,8 @@ class CreateTrtGraph(Loader[TrtGraph]):
     def _convert(self, library: TensorRT, source: Any, *, dry_run: bool = False) -> Saved:
         from trtkit.graph.convert import convert
         from trtkit.graph.planning import complete_plan, stated_or_seen
-        from trtkit.lowering.opset import with_opset_for_lowering
-        from trtkit.onnx.editing import editable_copy
         from trtkit.onnx.exclusion import mark_excluded
-        from trtkit.onnx.packing import Parted, pack
+        from trtkit.onnx.packing import pack
         from trtkit.trt.builder import Builder
 
         with (
@@ -132,35 +117,21 @@ class CreateTrtGraph(Loader[TrtGraph]):
             collecting_only_new_objects(),
             shedding(),
         ):
-            inputs = _inputs_of(source)
+            inputs = inputs_of(source)
             seen = [{name: array.shape for name, array in feed.items()} for feed in self._feeds(inputs)]
             known = stated_or_seen(inputs, self._stated, seen)
             ranks = {name: len(ranges[0].opt) for name, ranges in known.items()}
-            proto, weights = Parted.of(as_onnx(source, ranks, lower=self.lower, mixed=True))
-            gc.collect()  # the export leaves copies of the weights in cycles
-            model = editable_copy(Parted(with_opset_for_lowering(proto) if self.lower else proto, weights))
-            del proto, weights
+            model = self._editable(source, ranks, for_engines=True, lower=self.lower)
             mark_excluded(model, self.exclude)
             shapes = complete_plan(model, known)
 
             for name, spec in inputs.items():
                 inputs[name] = TensorSpec(spec.dtype, spec.shape or (None,) * len(shapes[name][0].opt))
+            self._mark(model, inputs)
             may_rebuild = self.on_new_shape == "build" and any(None in (s.shape or ()) for s in inputs.values())
             kept_source = pack(model) if may_rebuild and not dry_run else None
             program = convert(model, shapes, self._options, builder, dry_run=dry_run)
             return Saved(program, self._options, inputs, kept_source)
-
-    def _feeds(self, inputs: Mapping[str, TensorSpec]) -> Iterator[Arrays]:
-        if self.data is None:
-            return iter(())
-        data = copy.copy(self.data) if isinstance(self.data, Iterator) else self.data
-        return map(FeedChecker(inputs), itertools.islice(iterate_feeds(data, inputs), _MOST_SAMPLE_FEEDS))
-
-
-def _inputs_of(source: Any) -> dict[str, TensorSpec]:
-    from trtkit.onnx.io import declared_ends
-
-    return by_public_name(source.inputs if isinstance(source, TfGraph) else declared_ends(source)[0], "The model")
 
 
 def _recipe(model: object) -> tuple[object, ...] | None:

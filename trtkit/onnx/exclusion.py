@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 import onnx_ir as ir
@@ -17,21 +17,24 @@ _REASON = "trtkit.kept_out_because"
 
 
 def mark_excluded(model: ir.Model, patterns: Sequence[str]) -> None:
-    """A pattern is an op type, or a name or name scope with `*` and `?` as wildcards."""
-    if not patterns:
-        return
-    terms = {node: _terms(node) for node in model.graph.all_nodes()}
+    for node, pattern in matching(model, patterns, "exclude"):
+        node.metadata_props.setdefault(_KEY, pattern)
+
+
+def matching(model: ir.Model, patterns: Sequence[str], option: str) -> Iterator[tuple[ir.Node, str]]:
+    """A pattern is an op type, or a name or name scope with `*` and `?` as wildcards. It must match some node."""
+    terms = {node: _terms(node) for node in model.graph.all_nodes()} if patterns else {}
     for pattern in patterns:
         matched = False
         for node, candidates in terms.items():
             if found := next((term for term in candidates if _matches(term, public_name(pattern))), None):
                 matched = True
-                node.metadata_props.setdefault(_KEY, pattern)
                 if found in (known := origins(node)):  # report it by the name that the user meant
                     set_origins(node, [found, *known])
+                yield node, pattern
         if not matched:
             known_terms = sorted({text for candidates in terms.values() for term in candidates for text in term})
-            raise OptionError(f"exclude names {pattern!r}, which matches no node. {suggestion(pattern, known_terms)}")
+            raise OptionError(f"{option} names {pattern!r}, which matches no node. {suggestion(pattern, known_terms)}")
 
 
 def keep_out(node: ir.Node | None, reason: str) -> None:

@@ -15,12 +15,17 @@ from trtkit.tensors import Array, Arrays
 _FATAL_ONLY = 4  # it logs what it also raises
 
 
-def open_session(model: PackedModel, *, brief_use: bool = False) -> Any:
-    """`brief_use` skips the optimisations and the threads that only pay over many runs."""
+def open_session(model: PackedModel, *, brief_use: bool = False, in_order: bool = False) -> Any:
+    """`brief_use` skips the optimisations and the threads that only pay over many runs.
+
+    `in_order` runs the nodes as they are listed, where ONNX Runtime might leave a branch, and its tensors, for last.
+    """
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     # Spinning threads would take the cores from the segment or the runner that comes next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if in_order:
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     if brief_use:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
@@ -36,8 +41,8 @@ def open_session(model: PackedModel, *, brief_use: bool = False) -> Any:
 class Session:
     """A model that takes and gives arrays by its own names."""
 
-    def __init__(self, model: PackedModel, *, brief_use: bool = False) -> None:
-        self._session = open_session(model, brief_use=brief_use)
+    def __init__(self, model: PackedModel, **options: bool) -> None:
+        self._session = open_session(model, **options)
         self._weights = model.weights  # ONNX Runtime may go on reading them
         self._outputs = [value.name for value in self._session.get_outputs()]
         self._text_inputs = [value.name for value in self._session.get_inputs() if value.type == "tensor(string)"]

@@ -12,39 +12,44 @@ import onnx_ir as ir
 from trtkit.mapped import PackedModel
 from trtkit.onnx.editing import add_constant, convert_output, insert_before, is_op, subgraphs, written
 from trtkit.onnx.packing import pack, unpack
+from trtkit.precision.names import coarsest
 from trtkit.precision.policy import MATRIX_OPS
 
-FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+FLOAT = ir.DataType.FLOAT
+_HALVES = {ir.DataType.FLOAT16: "FP16", ir.DataType.BFLOAT16: "BF16"}
 
 
-def uses_fp16(graph: ir.Graph) -> bool:
-    return any(value.dtype == HALF for node in graph.all_nodes() for value in node.outputs)
+def own_precision(graph: ir.Graph) -> str:
+    """The coarsest type that the model computes in as it is."""
+    return coarsest(
+        ["FP32", *(_HALVES[v.dtype] for node in graph.all_nodes() for v in node.outputs if v.dtype in _HALVES)]
+    )
 
 
 def emulated(segment: PackedModel, precision: str) -> PackedModel:
     model = unpack(segment)
     if precision == "TF32":
         _emulate_tf32(model)
-    _emulate_fp16(model)
+    _emulate_halves(model)
     _spell_out_sigmoids(model)
     return pack(model)
 
 
-def _emulate_fp16(model: ir.Model) -> None:
-    """Run each FP16 node in FP32, between casts from and to FP16."""
+def _emulate_halves(model: ir.Model) -> None:
+    """Run each node of 16 bits in FP32, between casts."""
     widened: dict[ir.Value, ir.Value] = {}
     for node in list(model.graph):
         if is_op(node, "Cast") or subgraphs(node):
             continue
-        halves = {i: value for i, value in enumerate(node.inputs) if value is not None and value.dtype == HALF}
+        halves = {i: value for i, value in enumerate(node.inputs) if value is not None and value.dtype in _HALVES}
         for index, value in halves.items():
             if value not in widened:
                 widened[value] = insert_before(node, "Cast", [value], FLOAT, to=FLOAT)
             node.replace_input_with(index, widened[value])
         for value in written(node) if halves and "dtype" not in node.attributes else ():
-            if value.dtype == HALF:
+            if (half := value.dtype) is not None and half in _HALVES:
                 value.type = ir.TensorType(FLOAT)
-                convert_output(value, "Cast", HALF, to=HALF)
+                convert_output(value, "Cast", half, to=half)
 
 
 def _spell_out_sigmoids(model: ir.Model) -> None:

@@ -1,16 +1,22 @@
-"""Decide which nodes must stay in FP32 when a graph is converted to FP16."""
+"""Decide which nodes must stay in FP32 when a graph is converted to 16 bits."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 import onnx_ir as ir
 
 from trtkit.nms.operands import is_selection
-from trtkit.onnx.editing import constant_of, is_op, name_of, reads, subgraphs, written
+from trtkit.onnx.editing import axes_of, constant_of, is_op, name_of, reads, subgraphs, written
 
 MATRIX_OPS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN")
 # Their results are small whatever comes in.
 _BOUNDED = ("Softmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sign", "LayerNormalization")
+_EXPONENTIALS = ("Exp", "Sinh", "Cosh", "Softplus", "ReduceProd", "ReduceLogSumExp")
+_TAMING = ("Div", "Log", "Reciprocal", "Where", "Clip", "Min", "Softplus", "ReduceLogSumExp")  # as formulas use them
+_SUMS = ("ReduceSum", "ReduceL1", "ReduceLogSum", "CumSum")
+_FEWEST_TERMS = 256
 # The operands that say where, rather than how much.
 _POSITIONS = {"Resize": (1, 2), "Upsample": (1,), "GridSample": (1,), "RoiAlign": (1,), "Range": (0, 1, 2)}
 _WIDE_INTEGERS = {ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.INT32, ir.DataType.UINT32}
@@ -22,34 +28,61 @@ _TOO_SMALL = "it works with a constant below FP16's range"
 _STATISTIC = "it works with a sum of squares, as a normalisation does"
 _POSITIONAL = "it works with indices or coordinates"
 _DETECTION = "it works with boxes or their scores"
+_EXPONENTIAL, _AFTER_EXPONENTIAL = "it works with an exponential", "it follows an exponential"
+_LONG_SUM = "it works with a sum of many values"
+# The first two pass through a matrix product; the others end there.
+_BY_REACH = (_TOO_LARGE, _EXPONENTIAL, _STATISTIC, _LONG_SUM, _TOO_SMALL, _POSITIONAL, _AFTER_EXPONENTIAL)
 
 
-def keep_in_fp32(graph: ir.Graph) -> dict[str, str]:
-    """The reason for each node that stays, by node name."""
+def keep_in_fp32(graph: ir.Graph, *, narrow_range: bool = True) -> dict[str, str]:
+    """The reason for each node that stays, by node name. BF16 has FP32's range, and lacks only its digits."""
     kept = _feeding_positions(graph) | _around_nms(graph)
-    needs: dict[ir.Value, str] = {}  # why FP16 cannot hold a value
+    needs: dict[ir.Value, str] = {}  # why 16 bits cannot hold a value
     for node in graph:
-        reasons = {needs.get(value) or _constant_reason(node, value) for value in _amounts(node)}
-        if is_op(node, "Cast") and reads(node)[0].dtype in _WIDE_INTEGERS:
-            reasons.add(_POSITIONAL)
-        if _starts_sum_of_squares(node):
-            reasons.add(_STATISTIC)
+        inherited = {needs.get(value) for value in _amounts(node)}
+        of_constants = {_constant_reason(node, value) for value in _amounts(node) if narrow_range}
         if is_op(node, *MATRIX_OPS):
-            # Rounding the operands is the point of FP16, so only their range counts here.
-            reasons = {_constant_reason(node, value) for value in reads(node)} | (reasons & {_TOO_LARGE})
-        reason = next(
-            (reason for reason in (_TOO_LARGE, _STATISTIC, _TOO_SMALL, _POSITIONAL) if reason in reasons), None
-        )
+            # Rounding the operands is the point of 16 bits, so only their range counts here.
+            reasons = of_constants | (inherited & {_TOO_LARGE, _EXPONENTIAL} if narrow_range else set())
+        else:
+            reasons = of_constants | inherited | {_own_reason(node)}
+        reason = next((reason for reason in _BY_REACH if reason in reasons), None)
         floats = [value for value in written(node) if value.dtype == ir.DataType.FLOAT]
         if reason and (floats or any(value.dtype == ir.DataType.FLOAT for value in reads(node))):
             kept.setdefault(name_of(node), reason)
             if not is_op(node, *_BOUNDED):
-                inherited = _TOO_LARGE in (needs.get(value) for value in reads(node))
-                shrinks = reason == _TOO_LARGE and not inherited and _only_bounds_or_divides(node)
-                needs.update(dict.fromkeys(floats, _TOO_SMALL if shrinks else reason))
+                needs.update(dict.fromkeys(floats, _passed_on(node, reason, inherited)))
         elif subgraphs(node) and floats:
             kept[name_of(node)] = "loops and branches are not converted"
     return kept
+
+
+def _own_reason(node: ir.Node) -> str | None:
+    if is_op(node, "Cast") and reads(node)[0].dtype in _WIDE_INTEGERS:
+        return _POSITIONAL
+    if _starts_sum_of_squares(node):
+        return _STATISTIC
+    if is_op(node, *_EXPONENTIALS) or (is_op(node, "Pow") and constant_of(node.inputs[1]) is None):
+        return _EXPONENTIAL
+    return _LONG_SUM if is_op(node, *_SUMS) and not _terms(node) < _FEWEST_TERMS else None
+
+
+def _passed_on(node: ir.Node, reason: str, inherited: set[str | None]) -> str:
+    """Why the node's results need FP32, which decides how far that reaches."""
+    if reason == _TOO_LARGE and _TOO_LARGE not in inherited and _only_bounds_or_divides(node):
+        return _TOO_SMALL
+    if reason == _EXPONENTIAL and is_op(node, *_TAMING, *MATRIX_OPS):
+        return _AFTER_EXPONENTIAL
+    return reason
+
+
+def _terms(node: ir.Node) -> float:
+    """How many values go into one result of a sum; infinite if that is open."""
+    shape, axes = reads(node)[0].shape, axes_of(node)
+    if shape is None or axes is None:
+        return math.inf
+    sizes = [shape[axis] for axis in axes] if axes else list(shape)
+    return math.prod(size if isinstance(size, int) else math.inf for size in sizes)
 
 
 def _constant_reason(node: ir.Node, value: ir.Value) -> str | None:
@@ -70,7 +103,7 @@ def _constant_reason(node: ir.Node, value: ir.Value) -> str | None:
 def _starts_sum_of_squares(node: ir.Node) -> bool:
     """A square overflows from 256 on, and dividing by it then gives a plausible 0 rather than Inf."""
     if not (is_op(node, "Pow") or (is_op(node, "Mul") and len(reads(node)) == 1)):
-        return is_op(node, "ReduceSumSquare", "ReduceL2")
+        return is_op(node, "ReduceSumSquare", "ReduceL2", "LpNormalization", "MeanVarianceNormalization", "LRN")
     users = list(node.successors())
     while len(users) == 1 and is_op(users[0], "Transpose", "Reshape"):
         users = list(users[0].successors())

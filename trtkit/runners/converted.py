@@ -69,7 +69,7 @@ class TrtRunner(_GraphRunner):
         def open_engine(step: Step) -> Engine:
             assert step.plan is not None and step.request is not None
             ordered = library.races_in_fp32_convolutions(gpu.generation) and (
-                has_fp32_convolution(step.model) if step.model.content else graph.report.precision != "FP16"
+                has_fp32_convolution(step.model) if step.model.content else graph.report.precision in ("FP32", "TF32")
             )
             follows = step.request.memory_follows_shapes
             return Engine(library, gpu, step.plan, memory_follows_shapes=follows, ordered=ordered)
@@ -91,5 +91,5 @@ class CpuRunner(_GraphRunner):
         if not all(step.model.content for step in graph.program.steps):
             raise RunError("A plan from LoadEngine holds no model for CpuRunner to run. Use TrtRunner.")
         report = graph.report
-        precision = "FP16" if report.arithmetic == "FP16" else report.precision
+        precision = report.precision if report.arithmetic == "TF32" else report.arithmetic
         return self._open(graph, lambda step: CpuExecutor(emulated(step.model, report.precision)), precision, cleanup)

@@ -25,12 +25,19 @@ class OnnxRunner(Runner):
         return super().__getstate__() | {"_source": with_tf_loader(self._source)}  # which can travel frozen
 
     def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
+        import onnx
+
         from trtkit.onnx.io import declared_ends
         from trtkit.onnx.packing import pack
         from trtkit.onnx.session import Session
+        from trtkit.precision.emulation import emulated
 
         model = as_onnx(resolve_model(self._source, "OnnxRunner"))
-        session = Session(pack(model))
+        types = {tensor.data_type for tensor in model.graph.initializer}
+        types |= {a.i for node in model.graph.node if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
+        # ONNX Runtime has next to no kernels for bfloat16.
+        brain = onnx.TensorProto.BFLOAT16 in types
+        session = Session(emulated(pack(onnx.shape_inference.infer_shapes(model)), "BF16") if brain else pack(model))
         inputs, outputs = declared_ends(model)
         input_names = [(name, public_name(name)) for name in inputs]
         # ONNX Runtime hands back the caller's own memory for an output that no node computes.
@@ -44,5 +51,8 @@ class OnnxRunner(Runner):
         halves = any(tensor.data_type == tensor.FLOAT16 for tensor in model.graph.initializer)
         halves |= any(spec.dtype == np.float16 for spec in inputs.values())
         return Activation(
-            by_public_name(inputs, "The model"), by_public_name(outputs, "The model"), run, "FP16" if halves else "FP32"
+            by_public_name(inputs, "The model"),
+            by_public_name(outputs, "The model"),
+            run,
+            "BF16" if brain else "FP16" if halves else "FP32",
         )

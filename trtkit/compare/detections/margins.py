@@ -78,4 +78,8 @@ DEFAULTS = {
     "FP32": Margins(box=5e-4, score=2e-3, mask=2e-3, proposals=0.05),
     "TF32": Margins(box=0.015, score=0.2, mask=0.06, proposals=0.1),
     "FP16": Margins(box=0.02, score=0.25, mask=0.08, proposals=0.1),
+    # Scaled from FP16's by their coarser rounding, not measured.
+    "BF16": Margins(box=0.08, score=1, mask=0.25, proposals=0.3),
+    "INT8": Margins(box=0.15, score=1.5, mask=0.35, proposals=0.5),
+    "FP8": Margins(box=0.15, score=1.5, mask=0.35, proposals=0.5),
 }

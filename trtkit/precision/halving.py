@@ -1,16 +1,15 @@
-"""Rewrite a graph to compute in FP16. Its inputs and outputs keep their types."""
+"""Rewrite a graph to compute in FP16 or BF16. Its inputs and outputs keep their types."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
 from trtkit.onnx.editing import add_constant, constant_of, convert_output, insert_before, remove_unused, subgraphs
 
-FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+FLOAT = ir.DataType.FLOAT
 
 # These move or compare values without arithmetic, so they take them in the precision that they come in.
 _NEUTRAL = {
@@ -23,7 +22,7 @@ _UNCONVERTED = {"CastLike", "EyeLike", "RandomNormalLike", "RandomUniformLike", 
 _UNCONVERTED |= {"QuantizeLinear", "DequantizeLinear"}
 
 
-def convert_to_fp16(model: ir.Model, keep: Collection[str]) -> None:
+def convert_to_half(model: ir.Model, dtype: ir.DataType, keep: Collection[str]) -> None:
     """`keep` names the nodes that stay in FP32."""
     halves: dict[ir.Value, ir.Value] = {}
     computed_in_half: set[ir.Value] = set()
@@ -35,10 +34,10 @@ def convert_to_fp16(model: ir.Model, keep: Collection[str]) -> None:
             continue
         for index, value in operands.items():
             if value not in halves:
-                halves[value] = _to_half(node, value)
+                halves[value] = _to_half(node, value, dtype)
             node.replace_input_with(index, halves[value])
         for half in results:
-            half.type = ir.TensorType(HALF)
+            half.type = ir.TensorType(dtype)
             # Every result is cast back; the casts that nothing needs are removed below.
             full = convert_output(half, "Cast", FLOAT, to=FLOAT)
             halves[full] = half
@@ -47,7 +46,7 @@ def convert_to_fp16(model: ir.Model, keep: Collection[str]) -> None:
 
 
 def _convertible(node: ir.Node, opset: int) -> tuple[dict[int, ir.Value], list[ir.Value]]:
-    """The FP32 inputs, by index, that the op also takes in FP16, and the outputs that follow their type."""
+    """The FP32 inputs, by index, that the op also takes in 16 bits, and the outputs that follow their type."""
     if not onnx.defs.has(node.op_type, opset):
         return {}, []
     schema = onnx.defs.get_schema(node.op_type, opset)
@@ -66,7 +65,7 @@ def _convertible(node: ir.Node, opset: int) -> tuple[dict[int, ir.Value], list[i
     return operands, results
 
 
-def _to_half(user: ir.Node, value: ir.Value) -> ir.Value:
+def _to_half(user: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
     if (array := constant_of(value)) is not None and user.graph is not None:
-        return add_constant(user.graph, array.astype(np.float16), f"{value.name}")
-    return insert_before(user, "Cast", [value], HALF, to=HALF)
+        return add_constant(user.graph, array.astype(dtype.numpy()), f"{value.name}")
+    return insert_before(user, "Cast", [value], dtype, to=dtype)

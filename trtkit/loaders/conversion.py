@@ -36,6 +36,7 @@ class CreateTrtGraph(Preparing[TrtGraph]):
             the model, then from `data`, then from defaults: batch 1 and a wide range for other sizes.
         data: Sample feeds, of which the first 1,000 give the range of shapes, and show what overflows FP16.
         keep_fp32: Op types, or patterns for node names, to keep in FP32.
+        keep_fp16: The same, for what INT8 and FP8 must not quantise.
         minimum_segment_size: Smaller islands stay out of TensorRT. A model that converts whole is one
             engine at any size.
         exclude: Op types, or patterns for node names, to keep out of TensorRT.

@@ -37,11 +37,12 @@ class Preparing(Loader[T]):
     _: KW_ONLY
     data: Data | None = None
     keep_fp32: Sequence[str] = ()
+    keep_fp16: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_model_source(self.model, type(self).__name__)
         self._set(model=with_tf_loader(self.model), precision=as_precision(self.precision))
-        self._set(keep_fp32=as_names(self.keep_fp32, "keep_fp32"))
+        self._set(keep_fp32=as_names(self.keep_fp32, "keep_fp32"), keep_fp16=as_names(self.keep_fp16, "keep_fp16"))
         if self.data is not None:
             check_data(self.data)
         elif self.precision in ("INT8", "FP8"):
@@ -72,6 +73,8 @@ class Preparing(Loader[T]):
 
         for node, pattern in matching(model, self.keep_fp32, "keep_fp32"):
             raise_node(node, "FP32", f"keep_fp32 names {pattern!r}")
+        for node, pattern in matching(model, self.keep_fp16, "keep_fp16"):
+            raise_node(node, "FP16", f"keep_fp16 names {pattern!r}")
         if self.data is not None and self.precision in ("FP16", "INT8", "FP8"):
             try:
                 mark_ranges(model, {name: spec.shape or () for name, spec in inputs.items()}, self._feeds(inputs))

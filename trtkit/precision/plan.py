@@ -22,6 +22,7 @@ class PrecisionPlan:
 
     Attributes:
         in_fp32: The reason for each node that stays in FP32, by node name.
+        in_fp16: The same for each that INT8 or FP8 leaves in FP16.
     """
 
     def __init__(self, model: ir.Model, precision: str, library: TensorRT | None = None) -> None:
@@ -30,6 +31,12 @@ class PrecisionPlan:
         if self._half is not None:
             kept = keep_in_fp32(model.graph, narrow_range=self._half == ir.DataType.FLOAT16)
             self.in_fp32 = with_islands(model.graph, kept | raised_nodes(model, "FP32"))
+        raised = raised_nodes(model, "FP16") if precision in ("INT8", "FP8") else {}
+        self.in_fp16 = {name: reason for name, reason in raised.items() if name not in self.in_fp32}
+
+    def precision_of(self, node: ir.Node) -> str:
+        """What a node of the model computes in, if it is in an engine."""
+        return "FP32" if node.name in self.in_fp32 else "FP16" if node.name in self.in_fp16 else self.precision
 
     def apply(self, segment: ir.Model) -> None:
         """Rewrite the model, or a part of it. Its inputs and outputs keep their types."""

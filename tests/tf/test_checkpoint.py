@@ -37,6 +37,29 @@ def train_tf1(folder, *, resource=True):
         return session.run(y, {x: X, keep: 1})
 
 
+@pytest.mark.parametrize("optimizer", ["AdamOptimizer", "GradientDescentOptimizer"])
+def test_an_optimizers_gradients_are_not_outputs(tmp_path, optimizer):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, labels = v1.placeholder(tf.float32, (None, 4), "x"), v1.placeholder(tf.int32, (None,), "labels")
+        keep = v1.placeholder(tf.float32, (), "keep_prob")
+        logits = v1.nn.dropout(x @ v1.get_variable("u", (4, 6)), keep_prob=keep) @ v1.get_variable("w", (6, 3))
+        y = tf.nn.softmax(logits, name="y")
+        getattr(v1.train, optimizer)(0.1).minimize(v1.losses.sparse_softmax_cross_entropy(labels, logits))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(tmp_path / "model"))
+        expected = session.run(y, {x: X, keep: 1})
+    results = infer(TfRunner(LoadCheckpoint(tmp_path)), x=X)
+    assert list(results) == ["y"]
+    np.testing.assert_allclose(results["y"], expected, atol=1e-6)
+
+
+def test_a_gradient_that_no_optimizer_applies_is_an_output():
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.float32, X.shape, "x")
+        (saliency,) = tf.gradients(tf.sin(x), x)
+    np.testing.assert_allclose(infer(TfRunner(graph.as_graph_def()), x=X)[saliency.op.name], np.cos(X), atol=1e-6)
+
+
 @pytest.mark.parametrize("resource", [False, True])
 def test_tf1_has_its_trained_values(tmp_path, resource):
     expected = train_tf1(tmp_path / "old", resource=resource)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import logging
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,13 @@ from trtkit.garbage import collecting_only_new_objects
 from trtkit.tensors import public_name
 from trtkit.tf.graph import TfGraph, producer
 from trtkit.tf.inference import Choices, for_inference
-from trtkit.tf.nodes import by_name, data_ancestors
+from trtkit.tf.nodes import by_name, data_ancestors, reach
 from trtkit.tf.prune import PLACEHOLDERS, find_tensor
 from trtkit.tf.repair import repair
 from trtkit.tf.runtime import import_structure, tf
 from trtkit.tf.saving import read_notes
 
+_GRADIENTS = re.compile(r"(.*/)?gradients(_\d+)?/(?=.*_grad(_\d+)?/)")  # the scopes that tf.gradients makes
 _log = logging.getLogger("trtkit")
 
 
@@ -92,16 +94,28 @@ def _find_outputs(graph: Any, inputs: Sequence[str] | None, updates: Collection[
                 pending.extend(op.outputs)
 
     ordering_only = {before for op in operations for before in op.control_inputs}
+    backward = _backward_passes(graph, updates)
     outputs = [
         public_name(tensor.name)
         for op in operations
         if op in downstream and op not in ordering_only and op.name not in updates and _is_last(op)
+        if not op.name.startswith(backward)
         for tensor in (op.outputs[:1] if op.type.startswith(("FusedBatchNorm", "Merge")) else op.outputs)
         if tensor.dtype.is_numpy_compatible
     ]
     if not outputs:
         raise ConversionError("The graph has no result that depends on an input. Name them with inputs= and outputs=.")
     return outputs
+
+
+def _backward_passes(graph: Any, updates: Collection[str]) -> tuple[str, ...]:
+    """The name scopes of the gradients that an optimizer applies. Others, such as a saliency map, may be results."""
+
+    def sources(name: str) -> list[str]:
+        operation = graph.get_operation_by_name(name)
+        return [before.name for before in (*(tensor.op for tensor in operation.inputs), *operation.control_inputs)]
+
+    return tuple({found[0] for found in map(_GRADIENTS.match, reach(updates, sources)) if found})
 
 
 def _without_losses(graph_def: Any, graph: Any, results: list[str], inputs: Collection[str]) -> list[str]:

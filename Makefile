@@ -3,7 +3,7 @@ PYTHON ?= python3
 TENSORRT ?= rtx
 BIN := .venv/bin
 
-.PHONY: demo test benchmark benchmark-detectors
+.PHONY: demo test benchmark benchmark-comparing benchmark-detectors
 
 demo: .venv/installed-$(TENSORRT)-demo
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,9 @@ test: .venv/installed-$(TENSORRT)-dev
 benchmark: .venv/installed-$(TENSORRT)-dev
 	$(BIN)/python -m benchmarks.export build/models
 	$(BIN)/python -m benchmarks.latency build/models
+
+benchmark-comparing: .venv/installed-$(TENSORRT)-dev
+	$(BIN)/python -m benchmarks.comparing
 
 benchmark-detectors: .venv/installed-$(TENSORRT)-dev
 	$(BIN)/python -m benchmarks.detector_conversion build/detectors

@@ -3,6 +3,7 @@ import pytest
 
 from tests.models import infer, noise
 from trtkit import (
+    ConversionError,
     FileError,
     LoadCheckpoint,
     LoadFrozenGraph,
@@ -49,6 +50,22 @@ def test_an_optimizers_gradients_are_not_outputs(tmp_path, optimizer):
         v1.train.Saver().save(session, str(tmp_path / "model"))
         expected = session.run(y, {x: X, keep: 1})
     results = infer(TfRunner(LoadCheckpoint(tmp_path)), x=X)
+    assert list(results) == ["y"]
+    np.testing.assert_allclose(results["y"], expected, atol=1e-6)
+
+
+def test_any_loss_that_an_optimizer_minimizes_is_not_an_output(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, target = v1.placeholder(tf.float32, (None, 4), "x"), v1.placeholder(tf.float32, (None, 3), "target")
+        prediction = x @ v1.get_variable("w", (4, 3))
+        v1.train.MomentumOptimizer(0.1, 0.9).minimize(v1.losses.mean_squared_error(target, prediction))
+        session.run(v1.global_variables_initializer())
+        v1.train.Saver().save(session, str(tmp_path / "only_loss"))
+        expected = session.run(tf.identity(prediction, "y"), {x: X})
+        v1.train.Saver().save(session, str(tmp_path / "both"))
+    with pytest.raises(ConversionError, match=r"for training.*outputs="):
+        LoadCheckpoint(tmp_path / "only_loss")()
+    results = infer(TfRunner(LoadCheckpoint(tmp_path / "both")), x=X)
     assert list(results) == ["y"]
     np.testing.assert_allclose(results["y"], expected, atol=1e-6)
 

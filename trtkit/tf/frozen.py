@@ -67,7 +67,10 @@ def from_graph_def(
     graph = None
     if outputs is None:
         graph = import_structure(graph_def)
-        outputs = _without_losses(graph_def, graph, _find_outputs(graph, inputs, updates), inputs or ())
+        backward = _backward_passes(graph, updates)
+        outputs = _without_losses(graph_def, graph, _find_outputs(graph, inputs, updates, backward), inputs or ())
+        if backward:
+            outputs = _without_metrics(graph, outputs)
     loaded = for_inference(
         graph_def,
         None if inputs is None else {name: saved_inputs.get(name, name) for name in inputs},
@@ -79,7 +82,9 @@ def from_graph_def(
     return dataclasses.replace(loaded, layers=layers)
 
 
-def _find_outputs(graph: Any, inputs: Sequence[str] | None, updates: Collection[str]) -> list[str]:
+def _find_outputs(
+    graph: Any, inputs: Sequence[str] | None, updates: Collection[str], backward: tuple[str, ...]
+) -> list[str]:
     """The results that depend on an input and that nothing else uses."""
     operations = graph.get_operations()
     if inputs is None:
@@ -94,7 +99,6 @@ def _find_outputs(graph: Any, inputs: Sequence[str] | None, updates: Collection[
                 pending.extend(op.outputs)
 
     ordering_only = {before for op in operations for before in op.control_inputs}
-    backward = _backward_passes(graph, updates)
     outputs = [
         public_name(tensor.name)
         for op in operations
@@ -136,6 +140,19 @@ def _without_losses(graph_def: Any, graph: Any, results: list[str], inputs: Coll
             f"the logits are {listing(loss.input[0] for loss in losses)}."
         )
     _log.warning("%s, and are left out. Name them in outputs= to keep them.", problem)
+    return [name for name in results if name not in training]
+
+
+def _without_metrics(graph: Any, results: list[str]) -> list[str]:
+    """Beside an optimizer, a scalar is a loss or a metric, and a bare shape is left from a loss's checks."""
+    tensors = {name: find_tensor(graph, name, "outputs") for name in results}
+    training = [name for name, tensor in tensors.items() if tensor.shape.rank == 0 or tensor.op.type == "Shape"]
+    if len(training) == len(results):
+        raise ConversionError(
+            f"The graph's only results are for training: {listing(training)}. Name what inference needs with outputs=."
+        )
+    if training:
+        _log.warning("%s are for training, and are left out. Name them in outputs= to keep them.", listing(training))
     return [name for name in results if name not in training]
 
 

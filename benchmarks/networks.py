@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_SCALE_THEIR_INPUT = ("ConvNeXt", "EfficientNet", "MobileNetV3")
+
 
 def photographs(count: int, size: int, seed: int) -> np.ndarray:
     """Smooth random images from -1 to 1, which differ from each other at every scale."""
@@ -15,6 +17,12 @@ def photographs(count: int, size: int, seed: int) -> np.ndarray:
         index = np.arange(size) * cells // size
         images += random.uniform(-0.2, 0.2, (count, cells, cells, 3))[:, index][:, :, index]
     return images.astype(np.float32)
+
+
+def photographs_for(name: str, count: int, size: int, seed: int) -> np.ndarray:
+    """In the range that a network of `keras.applications` takes."""
+    images = photographs(count, size, seed)
+    return (images + 1) * 127.5 if name.startswith(_SCALE_THEIR_INPUT) else images
 
 
 def seeded_classifier(name: str, size: int = 224, seed: int = 0) -> Any:
@@ -30,11 +38,19 @@ def seeded_classifier(name: str, size: int = 224, seed: int = 0) -> Any:
     model = getattr(keras.applications, name)(input_tensor=image, **options)
     norms = [layer for layer in model.layers if isinstance(layer, keras.layers.BatchNormalization)]
     sums = [layer for layer in model.layers if isinstance(layer, keras.layers.Add)]
+    if name.startswith("NASNet"):
+        sums = []  # they join equal branches, with no shortcut, so damping them would fade the signal
     for norm in norms:
         norm.momentum = 0.0
         # With half of its units off, a deep random network amplifies any rounding; a trained one does not.
         norm.beta.assign(np.ones(norm.beta.shape))
         if any(norm.output is layer.input[-1] for layer in sums):
             norm.gamma.assign(np.full(norm.gamma.shape, 0.3))
-    model([photographs(8, size, seed)], training=True)
+    for layer in model.layers:
+        if type(layer).__name__ == "LayerScale":  # it starts at 1e-6, which would hide its whole block
+            layer.gamma.assign(np.full(layer.gamma.shape, 0.3))
+        elif not norms and getattr(layer, "activation", None) is keras.activations.relu:
+            layer.kernel.assign(keras.initializers.HeUniform()(layer.kernel.shape))  # or the signal fades
+    if norms:
+        model([photographs_for(name, 8, size, seed)], training=True)
     return model

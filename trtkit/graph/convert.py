@@ -10,6 +10,7 @@ from trtkit import lowering
 from trtkit.errors import ConversionError, NoEngineError, RunError, ShapeError
 from trtkit.graph.advice import advise
 from trtkit.graph.bounds import TensorBounds
+from trtkit.graph.eligibility import reason_to_keep_out
 from trtkit.graph.flops import count_flops, is_sized_at_run_time
 from trtkit.graph.options import Options, ShapePlan, envelope
 from trtkit.graph.partition import Part, extract
@@ -26,8 +27,10 @@ from trtkit.onnx.packing import offload_weights, pack
 from trtkit.onnx.propagate import Propagation
 from trtkit.onnx.session import open_session
 from trtkit.precision.emulation import own_precision
-from trtkit.precision.names import coarsest
+from trtkit.precision.names import PRECISIONS, coarsest
 from trtkit.precision.plan import PrecisionPlan
+from trtkit.precision.quantization.grids import GRIDS
+from trtkit.precision.quantization.trained import ROUNDS
 from trtkit.tensors import TensorSpec, public_name
 from trtkit.trimming import Trimming
 from trtkit.trt.builder import Builder
@@ -53,8 +56,15 @@ def convert(
     except ShapeError as error:
         raise ShapeError(f"The model cannot run on {described}: {error}. Use shapes that suit it.") from error
 
-    plan = PrecisionPlan(model, options.precision, builder.library)
-    placed, outside = Placement(model, bounds, options, plan, builder, dry_run=dry_run).run()
+    plan = PrecisionPlan(model, options.precision, builder.library, builder)
+    while True:
+        placed, outside = Placement(model, bounds, options, plan, builder, dry_run=dry_run).run()
+        # A layer can fail in its surroundings although its kind builds. FP16 is then better than the CPU.
+        refused = [node for node, why in outside.items() if plan.quantizes(node) and _is_refusal(node, why)]
+        if not refused:
+            break
+        for node in refused:
+            plan.leave_in_fp16(node, f"in {options.precision}, {outside[node]}")
     inside = [node for node in model.graph if node not in outside]
     fallbacks = _in_source_terms(outside)
     steps = tuple(built or _on_cpu(model, part) for part, built in placed)
@@ -62,7 +72,13 @@ def convert(
         raise _no_engine(fallbacks)
 
     library = builder.library
-    arithmetic = library.arithmetic(options.precision)
+    used = {node: plan.precision_of(node) for node in inside}
+    used = {
+        node: library.arithmetic(precision) if precision == plan.precision else precision
+        for node, precision in used.items()
+    }
+    trained = [options.precision] * (ROUNDS in plan.in_fp32.values())
+    base = "FP16" if options.precision in GRIDS else library.arithmetic(options.precision)
     flops = {node: count_flops(node, bounds.typical) for node in model.graph}
     total = sum(flops.values())
     parts = [part for part, _ in placed]
@@ -74,10 +90,10 @@ def convert(
         flop_share=sum(flops[node] for node in inside) / total if total else len(inside) / len(flops),
         flop_share_is_bound=any(is_sized_at_run_time(node, bounds.typical) for node in outside),
         precision=options.precision,
-        arithmetic=coarsest([arithmetic, own_precision(model.graph)]),
-        kept_in_fp32=_in_source_terms(
-            {node: plan.in_fp32[name_of(node)] for node in inside if node.name in plan.in_fp32}
-        ),
+        arithmetic=coarsest([base, *used.values(), *trained, own_precision(model.graph)]),
+        kept_in_fp32=_kept(inside, plan.in_fp32),
+        kept_in_fp16=_kept(inside, plan.in_fp16),
+        precision_shares=_shares(flops, used),
         shapes=described,
         tensorrt=f"{library.package} {library.version}",
         source_nodes=source_nodes,
@@ -89,6 +105,23 @@ def convert(
     outputs = {name_of(v): _spec(v, trimming) for v in model.graph.outputs if v.name not in trimming.scalars}
     cutoffs = find_cutoffs(model.graph)
     return Program(steps, shapes, outputs, library.package, library.version, report, trimming, cutoffs, library.target)
+
+
+def _is_refusal(node: ir.Node, reason: str) -> bool:
+    return "TensorRT" in reason and reason_to_keep_out(node) is None
+
+
+def _kept(nodes: Iterable[ir.Node], reasons: Mapping[str, str]) -> tuple[Fallback, ...]:
+    return _in_source_terms({node: reasons[name_of(node)] for node in nodes if node.name in reasons})
+
+
+def _shares(flops: Mapping[ir.Node, int], used: Mapping[ir.Node, str]) -> dict[str, float]:
+    """What runs outside the engines counts as FP32."""
+    sums = dict.fromkeys(PRECISIONS, 0)
+    counted = any(flops.values())
+    for node, count in flops.items():
+        sums[used.get(node, "FP32")] += count if counted else 1
+    return {precision: count / sum(sums.values()) for precision, count in sums.items() if count}
 
 
 def _count(nodes: Iterable[ir.Node]) -> int:

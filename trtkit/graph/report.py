@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtkit.display import Table, counted, printable
+from trtkit.precision.names import coarsest
 
 _FORMAT = 2
 _MOST_NAMES = 3
@@ -46,6 +47,8 @@ class Report:
         precision: The precision that was asked for.
         arithmetic: The coarsest precision that the engines really compute in.
         kept_in_fp32: The nodes inside FP16 engines that stay in FP32.
+        kept_in_fp16: The matrix products, and other nodes that were named, that INT8 or FP8 leaves in FP16.
+        precision_shares: The share of the arithmetic in each precision that is in use.
         shapes: The shapes planned for each input.
         tensorrt: The package and version that built the engines.
         source_nodes, rewritten_nodes, engine_nodes: How many nodes the source model has, how many ONNX nodes
@@ -69,6 +72,8 @@ class Report:
     engine_nodes: int | None = None
     advice: tuple[str, ...] = ()
     dry_run: bool = False
+    kept_in_fp16: tuple[Fallback, ...] = ()
+    precision_shares: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def fallbacks_by_reason(self) -> dict[str, tuple[Fallback, ...]]:
@@ -85,8 +90,8 @@ class Report:
             Segment(s["backend"], tuple(s["nodes"]), tuple(s["inputs"]), tuple(s["outputs"]))
             for s in fields["segments"]
         )
-        for key in ("fallbacks", "kept_in_fp32"):
-            fields[key] = tuple(Fallback(**entry) for entry in fields[key])
+        for key in ("fallbacks", "kept_in_fp32", "kept_in_fp16"):
+            fields[key] = tuple(Fallback(**entry) for entry in fields.get(key, ()))
         fields["advice"] = tuple(fields.get("advice", ()))
         return cls(**fields)
 
@@ -117,8 +122,12 @@ class Report:
         if self.source_nodes is not None:
             counts = f"{self.rewritten_nodes} after rewriting, {self.engine_nodes} of them in engines"
             lines.append(f"{counted(self.source_nodes, 'node')} in the source, {counts}.")
+        if self.precision_shares and self.precision not in ("FP32", "TF32"):
+            shares = ", ".join(f"{share:.1%} in {name}" for name, share in reversed(self.precision_shares.items()))
+            lines.append(f"Of the arithmetic: {shares}.")
         if self.arithmetic != self.precision:
-            own = f"the model itself holds {self.arithmetic} values"
+            is_coarser = coarsest([self.arithmetic, self.precision]) == self.arithmetic
+            own = f"the model itself holds {self.arithmetic} values" if is_coarser else "no layer is quantised"
             cause = "this TensorRT cannot turn TF32 off" if self.arithmetic == "TF32" else own
             lines.append(f"The engines compute in {self.arithmetic}: {cause}.")
         return lines
@@ -129,7 +138,8 @@ class Report:
             for index, s in enumerate(self.segments)
         ]
         tables = [Table(("segment", "backend", "nodes", "inputs", "outputs"), segments)]
-        for title, entries in (("outside the engines", self.fallbacks), ("kept in FP32", self.kept_in_fp32)):
+        kept = ("kept in FP32", self.kept_in_fp32), ("kept in FP16", self.kept_in_fp16)
+        for title, entries in (("outside the engines", self.fallbacks), *kept):
             groups = _by_reason(entries).items()
             if rows := [(_some(tuple(f"{e.node} ({e.op})" for e in group)), why) for why, group in groups]:
                 tables.append(Table((title, "because"), list(rows)))

@@ -34,9 +34,12 @@ class CreateTrtGraph(Preparing[TrtGraph]):
         precision: `FP32`, `TF32`, `FP16`, `BF16`, `INT8` or `FP8`, in any letter case. The ends keep their types.
         input_shapes: By input: a shape, a list of shapes or a `ShapeRange`. Without it, shapes come from
             the model, then from `data`, then from defaults: batch 1 and a wide range for other sizes.
-        data: Sample feeds, of which the first 1,000 give the range of shapes, and show what overflows FP16.
+        data: Sample feeds, of which the first 1,000 give the range of shapes, show what overflows FP16,
+            and calibrate INT8 and FP8.
         keep_fp32: Op types, or patterns for node names, to keep in FP32.
         keep_fp16: The same, for what INT8 and FP8 must not quantise.
+        calibration: How a tensor's range is chosen: `"max"`, `"percentile"`, `"entropy"` or `"mse"`.
+        save_scales, scales: A file to write the calibration to, and one to read it from instead of calibrating.
         minimum_segment_size: Smaller islands stay out of TensorRT. A model that converts whole is one
             engine at any size.
         exclude: Op types, or patterns for node names, to keep out of TensorRT.
@@ -84,8 +87,12 @@ class CreateTrtGraph(Preparing[TrtGraph]):
             store(key, saved)
         return TrtGraph(*saved)
 
+    @property
+    def _is_cached(self) -> bool:
+        return self.cache and self.save_scales is None  # a hit would write no scales
+
     def _key_by_files(self, library: TensorRT) -> str | None:
-        if not self.cache or self.data is not None or (recipe := _recipe(self.model)) is None:
+        if not self._is_cached or self.data is not None or (recipe := _recipe(self.model)) is None:
             return None
         try:
             return cache_key(library, self._choices(), recipe)
@@ -93,7 +100,7 @@ class CreateTrtGraph(Preparing[TrtGraph]):
             return None
 
     def _key_by_value(self, library: TensorRT, source: Any) -> str | None:
-        if not self.cache:
+        if not self._is_cached:
             return None
         from trtkit.onnx.packing import Parted
 
@@ -103,7 +110,8 @@ class CreateTrtGraph(Preparing[TrtGraph]):
     def _choices(self) -> dict[str, object]:
         """Every option, in its checked form where it has one, so that a new one is in the key without a thought."""
         skipped = ("model", "data", "input_shapes")
-        return {option.name: getattr(self, option.name) for option in fields(self) if option.name not in skipped}
+        choices = {option.name: getattr(self, option.name) for option in fields(self) if option.name not in skipped}
+        return choices | {"scales": self._saved_scales()}
 
     def _convert(self, library: TensorRT, source: Any, *, dry_run: bool = False) -> Saved:
         from trtkit.graph.convert import convert

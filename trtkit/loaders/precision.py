@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConvertPrecision(Preparing["onnx.ModelProto"]):
-    """A model with the casts that `CreateTrtGraph` would give it, whose options it shares."""
+    """A model with the casts and Q/DQ pairs that `CreateTrtGraph` would give it, whose options it shares."""
 
     def _load(self) -> onnx.ModelProto:
         import onnx

@@ -24,6 +24,9 @@ def open_session(model: PackedModel, *, brief_use: bool = False, in_order: bool 
     options.log_severity_level = _FATAL_ONLY
     # Spinning threads would take the cores from the segment or the runner that comes next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Its integer kernels would round and saturate otherwise than the model says.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry("session.disable_double_qdq_remover", "1")
     if in_order:
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     if brief_use:

@@ -10,6 +10,10 @@ from .compare.top_k import TopK
 from .compare.validators import Check, NoInf, NoNaN, Validator
 from .cutoffs import Cutoffs
 from .data import DataLoader, ImageFolder
+from .debugging.bug_report import Reduction
+from .debugging.layer_report import LayerComparison
+from .debugging.layers import compare_layers
+from .debugging.reduction import reduce_failure
 from .errors import (
     ComparisonError,
     ConversionError,
@@ -32,6 +36,7 @@ from .loaders.graph import LoadEngine, LoadPlugins, LoadTrtGraph, SaveEngines, S
 from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
 from .loaders.precision import ConvertPrecision
 from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction, SaveGraph
+from .loaders.tuning import TunePrecision
 from .pipelines.conversion import assert_converts, check_conversion, keras_callback
 from .runners.base import Activation, Runner
 from .runners.converted import CpuRunner, TrtRunner, has_gpu
@@ -61,6 +66,7 @@ __all__ = [
     "FileError",
     "FunctionRunner",
     "ImageFolder",
+    "LayerComparison",
     "LoadCheckpoint",
     "LoadEngine",
     "LoadFrozenGraph",
@@ -79,6 +85,7 @@ __all__ = [
     "OnnxFromTf",
     "OnnxRunner",
     "OptionError",
+    "Reduction",
     "Report",
     "RunError",
     "RunResults",
@@ -98,10 +105,13 @@ __all__ = [
     "TrtGraph",
     "TrtRunner",
     "TrtkitError",
+    "TunePrecision",
     "Validator",
     "__version__",
     "assert_converts",
     "check_conversion",
+    "compare_layers",
     "has_gpu",
     "keras_callback",
+    "reduce_failure",
 ]

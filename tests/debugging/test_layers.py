@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+from tests.debugging.faulty import FEEDS, chain, spoiling
+from tests.models import model, noise
+from trtkit import CpuRunner, LoadKeras, OptionError, compare_layers
+
+
+def test_it_names_the_tensor_that_overflows(graph_runner):
+    result = compare_layers(chain(3, overflowing=[1]), FEEDS, precision="FP16", runner=graph_runner)
+    assert not result
+    assert (result.first.name, result.first.step, result.bisected) == ("up1", "engine", False)
+    assert [layer.name for layer in result.layers][:5] == ["turn0", "flip0", "turn1", "flip1", "up1"]
+    assert all(0 < layer.errors["engine"] < 0.01 for layer in result.layers[:4])
+    assert ("emulates TensorRT" in str(result)) == (graph_runner is CpuRunner)
+
+
+def test_a_right_conversion_passes_in_groups(graph_runner):
+    graphs = []
+    result = compare_layers(chain(2), FEEDS, max_bytes=512, runner=lambda g: graphs.append(g) or graph_runner(g))
+    assert result, result
+    assert [layer.depth for layer in result.layers] == [1, 2, 3, 4, 5]
+    assert [len(graph.outputs) for graph in graphs] == [1, 3, 3]
+
+
+def test_a_fault_that_exposing_hides_is_bisected():
+    def fused(node, graph):
+        return node.name == "flip2" and "turn2" not in [output.name for output in graph.output]
+
+    result = compare_layers(chain(6), FEEDS, runner=spoiling(fused))
+    assert (result.first.name, result.bisected, result.outputs_pass) == ("turn2", True, False)
+
+
+def test_what_cannot_be_paired_is_counted_and_names_stay_text(tmp_path):
+    source = model(
+        """(float[1,3,8,8] x) => (float[1,4,8,2] y) {
+            conv = Conv(x, kernel)
+            scaled = Mul(conv, gain)
+            masked = Add(scaled, mask)
+            soft = Softmax(masked)
+            best, places = TopK(soft, k)
+            y = Neg(best)
+        }""",
+        kernel=noise(4, 3, 1, 1),
+        gain=noise(4, 1, 1),
+        mask=np.float32([0] * 7 + [-np.inf]),
+        k=np.int64([2]),
+    )
+    source.graph.node[3].output[0] = source.graph.node[4].input[0] = odd = "<script>\x1b"
+    result = compare_layers(source, runner=CpuRunner)
+    assert result, result
+    assert [layer.name for layer in result.layers] == ["scaled", "masked", odd, "y"]
+    assert sorted(result.left_out.values()) == [1, 2]
+    result.save(tmp_path / "layers.html")
+    for text in ((tmp_path / "layers.html").read_text(), result._repr_html_()):
+        assert "<svg" in text and "&lt;script&gt;\\x1b" in text and "<script" not in text
+    assert "\x1b" not in str(result)
+    with pytest.raises(OptionError, match="html"):
+        result.save(tmp_path / "layers.png")
+
+
+def test_tensors_pair_across_layouts_and_folded_batch_norm():
+    keras = pytest.importorskip("keras")
+    layers = [keras.Input((8, 8, 8), batch_size=1)]  # every transpose of it has the same shape
+    for _ in range(2):
+        layers += [keras.layers.Conv2D(8, 3, padding="same"), keras.layers.BatchNormalization(), keras.layers.ReLU()]
+    network = keras.Sequential(layers)
+    network.set_weights([np.abs(noise(*w.shape)) if w.ndim == 1 else noise(*w.shape) for w in network.get_weights()])
+    result = compare_layers(LoadKeras(network), runner=CpuRunner)
+    assert result, result
+    assert "Relu" in [layer.op for layer in result.layers]
+    assert len(result.layers) >= 4 and not any("Conv" in layer.op for layer in result.layers)
+    assert all(layer.errors[step] < 1e-5 for layer in result.layers for step in ("export", "engine"))
+
+
+def test_a_fault_of_the_export_is_told_from_one_of_the_engine():
+    from tests.tf.helpers import tf, traced
+
+    def function(x):
+        return {"y": tf.tanh(tf.math.erf(tf.sin(x, name="before"), name="culprit") * 3)}
+
+    def wrong_erf(model):
+        for node in model.graph:
+            node.op_type = node.op_type.replace("Erf", "Cos")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trtkit.tf.export.correct_attributes", wrong_erf)
+        result = compare_layers(traced(function, x=[4, 16]), FEEDS, runner=CpuRunner, cache=False)
+    assert (result.first.name.rpartition("/")[2], result.first.step) == ("culprit", "export")
+    assert not any("engine" in layer.faults for layer in result.layers)

@@ -3,7 +3,7 @@ import pytest
 
 from tests.debugging.faulty import FEEDS, chain, spoiling
 from tests.models import model, noise
-from trtkit import CpuRunner, LoadKeras, OptionError, compare_layers
+from trtkit import CpuRunner, LoadFrozenGraph, LoadKeras, OptionError, compare_layers
 
 
 def test_it_names_the_tensor_that_overflows(graph_runner):
@@ -88,3 +88,32 @@ def test_a_fault_of_the_export_is_told_from_one_of_the_engine():
         result = compare_layers(traced(function, x=[4, 16]), FEEDS, runner=CpuRunner, cache=False)
     assert (result.first.name.rpartition("/")[2], result.first.step) == ("culprit", "export")
     assert not any("engine" in layer.faults for layer in result.layers)
+
+
+def test_a_fused_batch_norm_gives_one_tensor():
+    from tests.tf.helpers import tf, traced
+
+    def function(x):
+        normalised = tf.compat.v1.nn.fused_batch_norm(x, *np.abs(noise(4, 3)), is_training=False)[0]
+        return {"y": tf.tanh(normalised)}
+
+    result = compare_layers(traced(function, x=[1, 3, 3, 3]), runner=CpuRunner)
+    assert result, result
+    assert [layer.op for layer in result.layers].count("FusedBatchNormV3") == 1
+
+
+def test_what_follows_a_selection_in_a_tf1_loop_is_left_out(tmp_path):
+    from tests.tf.helpers import tf
+
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            x = tf.sin(tf.compat.v1.placeholder(tf.float32, [4, 16], "x"), name="before")
+            turn = lambda i, best: (i + 1, best + tf.math.top_k(x, 2)[0])  # noqa: E731
+            tf.tanh(tf.cos(tf.while_loop(lambda i, _: i < 2, turn, (0, tf.zeros([4, 2])))[1]), name="y")
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+    (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    result = compare_layers(LoadFrozenGraph(tmp_path / "graph.pb", outputs=["y"]), FEEDS, runner=CpuRunner)
+    assert result, result
+    assert [(layer.name, bool(layer.errors)) for layer in result.layers] == [("before", True), ("y", False)]

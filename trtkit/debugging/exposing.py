@@ -7,6 +7,7 @@ construction. Names alone prove nothing: tf2onnx leaves a name on a tensor whose
 from __future__ import annotations
 
 import dataclasses
+import graphlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from trtkit.graph.options import ShapePlan, envelope
 from trtkit.onnx.editing import editable_copy, name_of, reads, static_shape, written
 from trtkit.onnx.origins import Origin, origins
 from trtkit.tensors import TensorSpec, public_name
-from trtkit.tf.graph import TfGraph, producer, tensor_name
+from trtkit.tf.graph import TfGraph, producer
 
 _SELECTING = ("NonMaxSuppression", "TopK", "NonZero", "Compress", "Unique", "SelectBoxes")
 _MERGED = "the conversion merges it away, or computes it once as a constant"
@@ -37,6 +38,7 @@ class Tensor(NamedTuple):
     lineage: int  # a bit for it and for each tensor that it is made from
     bit: int
     size: int | None  # in bytes
+    selected: bool = False  # whether its rows follow a selection, so that they do not pair by position
 
 
 class _Found(NamedTuple):
@@ -83,7 +85,7 @@ class Exposer:
             for tensor in before:
                 lineage |= tensor.lineage
             depth = max((tensor.depth for tensor in before), default=0) + (op not in ("Identity", "Placeholder"))
-            known[name] = Tensor(name, op, depth, lineage, bit, _size(result, bounds) if bit else None)
+            known[name] = Tensor(name, op, depth, lineage, bit, _size(result, bounds) if bit else None, own in selected)
             if bit:
                 self.tensors.append(known[name])
                 self._names[name] = own
@@ -114,11 +116,14 @@ class Exposer:
             for origin in (group := set(origins(node))):
                 groups.setdefault(origin, []).append((node, group))
         inputs, nesting = set(map(producer, self._source.input_tensors.values())), dict[str, int]()
-        for op in import_structure(self._source.graph_def).get_operations():
+        operands = {op: _operands(op) for op in import_structure(self._source.graph_def).get_operations()}
+        before = {op: [*(tensor.op for tensor in tensors), *op.control_inputs] for op, tensors in operands.items()}
+        for op in graphlib.TopologicalSorter(before).static_order():
             outer = max((nesting.get(o.name, 0) for o in (*(t.op for t in op.inputs), *op.control_inputs)), default=0)
             nesting[op.name] = outer + _nesting_step(op)
             nodes = groups.get(Origin(op.name, op.type), [])
-            for tensor in op.outputs:
+            # One that nothing reads, such as a batch norm's statistics, may have no counterpart in ONNX.
+            for tensor in (t for t in op.outputs if t.consumers() or t.name in self._source.output_tensors.values()):
                 users = {Origin(user.name, user.type) for user in _users(tensor)}
                 merged = not nodes or any(not users.isdisjoint(group) for _, group in nodes)
                 unfit = _NESTED if nesting[op.name] > 0 else _MERGED if merged else None
@@ -126,7 +131,7 @@ class Exposer:
                 if not unfit:
                     shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
                     self._specs[tensor.name] = TensorSpec(tensor.dtype.base_dtype.as_numpy_dtype().dtype, shape)
-                sources = [""] if op.name in inputs else [tensor_name(t.name) for t in op.inputs]
+                sources = [""] if op.name in inputs else [t.name for t in operands[op]]
                 selects = op.type == "Where" or any(word in op.type for word in _SELECTING)
                 yield _Found(tensor.name, op.type, sources, selects, unfit, nodes[-1][0].outputs[0] if nodes else None)
 
@@ -144,6 +149,14 @@ def _in_onnx(source: onnx.ModelProto, lowered: ir.Model) -> Iterator[_Found]:
                 unfit = "it lies in a function"
             sources = list(map(name_of, reads(node)))
             yield _Found(name, node.op_type, sources, node.op_type in _SELECTING, unfit, result)
+
+
+def _operands(op: Any) -> list[Any]:
+    """With TF1's loops cut open: what a turn hands on leads to the loop's exit, not back to its start."""
+    if op.type == "Exit":
+        merge = op.inputs[0].op.inputs[0].op
+        return [*op.inputs, *merge.inputs]
+    return [tensor for tensor in op.inputs if tensor.op.type != "NextIteration"]
 
 
 def _users(tensor: Any) -> Iterator[Any]:

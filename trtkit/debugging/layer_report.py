@@ -95,7 +95,9 @@ class LayerComparison:
         if self.bisected:
             notes.append("Exposing many tensors hides the fault, so it was found by exposing one at a time.")
         notes.append(f"The engine ran in {self.precision} on {self.runner}{emulation}.")
-        notes += [f"Left out, {counted(count, 'tensor')}: {reason}." for reason, count in self.left_out.items()]
+        notes += [
+            f"Left out {counted(count, 'tensor')}, each because {reason}." for reason, count in self.left_out.items()
+        ]
         if len(self.layers) > most_rows:
             notes.append(f"The table has {most_rows} of {len(self.layers)} tensors; `layers` has all.")
         return notes

@@ -182,10 +182,10 @@ def _layers(tensors: Sequence[Tensor], seen: Mapping[str, _Seen]) -> list[Layer]
             name,
             op,
             depth,
-            {step: found.errors[name] for step, found in seen.items() if name in found.errors},
+            {step: found.errors[name] for step, found in seen.items() if name in found.errors and not selected},
             {step: found.faults[name] for step, found in seen.items() if name in found.faults},
         )
-        for name, op, depth, *_ in tensors
+        for name, op, depth, *_, selected in tensors
     ]
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tests.models import assert_agrees, engine_ops, model, noise
+from tests.models import assert_agrees, engine_ops, model, noise, sandwich
 from trtkit import CreateTrtGraph, OnnxRunner, ShapeRange
 from trtkit.lowering import lower
 from trtkit.onnx.editing import editable_copy
@@ -80,3 +80,27 @@ def test_a_rewrite_removes_the_fallback(graph_runner, text):
     graph = CreateTrtGraph(source)()
     assert not graph.report.fallbacks
     assert_agrees(source, graph_runner(graph))
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+@pytest.mark.parametrize("precision", ["FP32", "FP16"])
+def test_log_softmax_stays_finite_far_from_the_best(graph_runner, opset, precision):
+    source = model("(float[2,3,4] x) => (float[2,3,4] y) { y = LogSoftmax <axis = 1> (x) }")
+    source.opset_import[0].version = opset
+    graph = CreateTrtGraph(source, precision=precision)()
+    assert "LogSoftmax" not in engine_ops(graph)
+    assert_agrees(source, graph_runner(graph), [{"x": noise(2, 3, 4) * 200}])
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "middle = Mod <fmod = 1> (c, x)",
+        "i = Cast <to = 6> (c) p = Pow(i, i) middle = Cast <to = 1> (p)",
+        "i = Cast <to = 3> (c) p = Clip(i) middle = Cast <to = 1> (p)",
+        "s = Constant <value = float {0.1}> () q = QuantizeLinear(c, s) middle = DequantizeLinear(q, s)",
+    ],
+)
+def test_what_tensorrt_would_get_wrong_stays_out(middle):
+    reasons = CreateTrtGraph(sandwich(middle)).dry_run().fallbacks_by_reason
+    assert any(words in reason for reason in reasons for words in ("wrong", "rounded quotient", "in float32"))

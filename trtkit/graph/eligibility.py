@@ -30,6 +30,19 @@ def _branching(node: ir.Node) -> str | None:
     return None
 
 
+def _inexact(node: ir.Node) -> str | None:
+    dtype = node.outputs[0].dtype
+    if node.op_type == "Mod" and dtype is not None and dtype.is_floating_point():
+        return "TensorRT takes a remainder of floats from a rounded quotient, and can be off by the whole divisor"
+    if node.op_type == "Pow" and dtype is not None and dtype.is_integer():
+        return "TensorRT would compute a power of integers in float32"
+    return "TensorRT gets a Clip of int8 wrong" if node.op_type == "Clip" and dtype == ir.DataType.INT8 else None
+
+
+def _is_unsigned(node: ir.Node) -> bool:
+    return any(value.dtype == ir.DataType.UINT8 for value in (*reads(node), *written(node)))
+
+
 def _reason(node: ir.Node) -> str | None:
     if is_op(node, "NonMaxSuppression") or (is_selection(node) and layout_of(node) is None):
         return (
@@ -40,6 +53,10 @@ def _reason(node: ir.Node) -> str | None:
         return "the size of its result depends on the data"
     if is_op(node, "LSTM", "GRU") and node.attributes.get_int("hidden_size", 0) < _FEWEST_RECURRENT_UNITS:
         return f"TensorRT can take minutes to compile a recurrent layer of under {_FEWEST_RECURRENT_UNITS} units"
+    if is_op(node, "Mod", "Pow", "Clip") and (reason := _inexact(node)):
+        return reason
+    if is_op(node, "QuantizeLinear", "DequantizeLinear") and _is_unsigned(node):
+        return "TensorRT gets unsigned quantisation wrong; precision='INT8' rewrites it"
     for value in (*node.inputs, *written(node)):
         if value is None or value.type is None:
             continue

@@ -12,6 +12,7 @@ from trtkit.lowering.conv_affine import fold_affine_into_conv
 from trtkit.lowering.crop_and_resize import sample_crops
 from trtkit.lowering.global_mean import window_global_mean
 from trtkit.lowering.large_top_k import top_k_in_rounds
+from trtkit.lowering.log_softmax import spell_out_log_softmax
 from trtkit.lowering.nearest_resize import restate_nearest_resize
 from trtkit.lowering.pooled_crops import pool_crops_in_place
 from trtkit.lowering.roi_align import sample_roi_align
@@ -35,6 +36,7 @@ LOWERINGS: list[Callable[[ir.Node], None]] = [
     cast_uint8_first,
     restate_nearest_resize,
     state_slice_axes,
+    spell_out_log_softmax,
     raise_vector_rank,
     fold_affine_into_conv,
     stack_stem_pixels,

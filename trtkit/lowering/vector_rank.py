@@ -9,7 +9,7 @@ from trtkit.onnx.editing import add_constant, insert_before, is_op, replace_valu
 
 
 def raise_vector_rank(node: ir.Node) -> None:
-    if not is_op(node, "ArgMax", "ArgMin", "Softmax", "LogSoftmax") or node.graph is None:
+    if not is_op(node, "ArgMax", "ArgMin", "Softmax") or node.graph is None:
         return
     if (vector := node.inputs[0]) is None or vector.shape is None or len(vector.shape) != 1:
         return

@@ -16,7 +16,7 @@ _BOUNDED = ("Softmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sign", "LayerNo
 _EXPONENTIALS = ("Exp", "Sinh", "Cosh", "Softplus", "ReduceProd", "ReduceLogSumExp")
 _TAMING = ("Div", "Log", "Reciprocal", "Where", "Clip", "Min", "Softplus", "ReduceLogSumExp")  # as formulas use them
 _SUMS = ("ReduceSum", "ReduceL1", "ReduceLogSum", "CumSum")
-_FEWEST_TERMS = 256
+_FEWEST_TERMS, _FEWEST_TAPS = 256, 64
 # The operands that say where, rather than how much.
 _POSITIONS = {"Resize": (1, 2), "Upsample": (1,), "GridSample": (1,), "RoiAlign": (1,), "Range": (0, 1, 2)}
 _WIDE_INTEGERS = {ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.INT32, ir.DataType.UINT32}
@@ -29,9 +29,10 @@ _STATISTIC = "it works with a sum of squares, as a normalisation does"
 _POSITIONAL = "it works with indices or coordinates"
 _DETECTION = "it works with boxes or their scores"
 _EXPONENTIAL, _AFTER_EXPONENTIAL = "it works with an exponential", "it follows an exponential"
+_FILTER_BANK = "it works with long filters over a signal, whose sums TensorRT would keep in 16 bits"
 _LONG_SUM = "it works with a sum of many values"
 # The first two pass through a matrix product; the others end there.
-_BY_REACH = (_TOO_LARGE, _EXPONENTIAL, _STATISTIC, _LONG_SUM, _TOO_SMALL, _POSITIONAL, _AFTER_EXPONENTIAL)
+_BY_REACH = (_TOO_LARGE, _EXPONENTIAL, _STATISTIC, _LONG_SUM, _TOO_SMALL, _POSITIONAL, _AFTER_EXPONENTIAL, _FILTER_BANK)
 
 
 def keep_in_fp32(graph: ir.Graph, *, narrow_range: bool = True) -> dict[str, str]:
@@ -44,6 +45,7 @@ def keep_in_fp32(graph: ir.Graph, *, narrow_range: bool = True) -> dict[str, str
         if is_op(node, *MATRIX_OPS):
             # Rounding the operands is the point of 16 bits, so only their range counts here.
             reasons = of_constants | (inherited & {_TOO_LARGE, _EXPONENTIAL} if narrow_range else set())
+            reasons |= {_FILTER_BANK} if _is_filter_bank(node) else set()
         else:
             reasons = of_constants | inherited | {_own_reason(node)}
         reason = next((reason for reason in _BY_REACH if reason in reasons), None)
@@ -74,6 +76,12 @@ def _passed_on(node: ir.Node, reason: str, inherited: set[str | None]) -> str:
     if reason == _EXPONENTIAL and is_op(node, *_TAMING, *MATRIX_OPS):
         return _AFTER_EXPONENTIAL
     return reason
+
+
+def _is_filter_bank(node: ir.Node) -> bool:
+    """As in a spectrogram, whose quiet bands are small differences of large sums."""
+    kernel = node.inputs[1].shape if is_op(node, "Conv") and node.inputs[1] is not None else None
+    return kernel is not None and any(isinstance(size, int) and size >= _FEWEST_TAPS for size in list(kernel)[2:])
 
 
 def _terms(node: ir.Node) -> float:

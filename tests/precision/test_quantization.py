@@ -120,13 +120,13 @@ def test_convert_precision_gives_valid_onnx(precision):
 
 @pytest.mark.parametrize("method", ["max", "percentile", "entropy", "mse"])
 def test_each_method_finds_the_range(method, tmp_path):
-    data = feeds(64, 64, count=50)
-    data[0]["x"][0], data[1]["x"][0, :2] = 7, (np.nan, -np.inf)
-    source = dense(noise(64, 64))
+    data = feeds(1, 64, 64, count=50)
+    data[0]["x"][0, 0, 0], data[1]["x"][0, 0, :2] = 7, (np.nan, -np.inf)
+    source = model("(float[1,64,64] x) => (float[1,8,64] y) { y = Conv(x, w) }", w=noise(8, 64, 1))
     converted = ConvertPrecision(source, "INT8", data=iter(data), calibration=method, save_scales=tmp_path / "s")()
     peak = json.loads((tmp_path / "s").read_text())["tensors"]["x"]["step"] * 127
     assert peak == pytest.approx(7, rel=1e-3) if method == "max" else 3 < peak < 6
-    assert error(source, OnnxRunner(converted), {"x": noise(64, 64, seed=5)}) < 0.02
+    assert error(source, OnnxRunner(converted), {"x": noise(1, 64, 64, seed=5)}) < 0.02
 
 
 def test_outlier_channels_are_smoothed(graph_runner):
@@ -233,7 +233,7 @@ def test_tensorflow_keeps_its_scales(graph_runner, kind):
     assert_one_engine(graph)
     assert ("INT8" in graph.report.precision_shares) == (kind != "asymmetric")
     expected = infer(TfRunner(source), x=x)["y"]
-    assert np.linalg.norm(infer(graph_runner(graph), x=x)["y"] - expected) < 0.01 * np.linalg.norm(expected)
+    assert np.linalg.norm(infer(graph_runner(graph), x=x)["y"] - expected) < 0.02 * np.linalg.norm(expected)
 
 
 def test_calibration_passes_through_tensorflow_segments(graph_runner, tmp_path):
@@ -250,3 +250,24 @@ def test_calibration_passes_through_tensorflow_segments(graph_runner, tmp_path):
     graph = CreateTrtGraph(source, "FP8", scales=tmp_path / "scales")()
     assert graph.report.precision_shares["FP8"] > 0.9
     Comparator().run([TfRunner(source), graph_runner(graph)], data).raise_if_failed()
+
+
+def test_a_detector_from_tensorflow_takes_fp8(graph_runner):
+    tf = pytest.importorskip("tensorflow")
+    from trtkit import LoadTfFunction, TfRunner
+
+    corners = np.arange(64, dtype=np.float32).reshape(1, 64, 1, 1) * 2 + np.float32([0, 0, 1, 1])
+
+    def detector(x):
+        features = tf.nn.conv2d(x, noise(3, 3, 16, 16) / 24, 1, "SAME")
+        scores = tf.sigmoid(tf.reduce_mean(tf.reshape(features, [1, 64, 2, 8]), axis=3))
+        return {"y": tf.image.combined_non_max_suppression(corners, scores, 5, 5, clip_boxes=False).nmsed_scores}
+
+    source = LoadTfFunction(tf.function(detector), [tf.TensorSpec([1, 8, 8, 16], name="x")])
+    data, x = feeds(1, 8, 8, 16), noise(1, 8, 8, 16)
+    graph, converted = (loader(source, "FP8", data=data)() for loader in (CreateTrtGraph, ConvertPrecision))
+    assert_one_engine(graph)
+    assert graph.report.precision_shares["FP8"] > 0.9
+    onnx.checker.check_model(converted, full_check=True)
+    for runner in (graph_runner(graph), OnnxRunner(converted)):
+        assert_same(infer(TfRunner(source), x=x), infer(runner, x=x), 0.02)

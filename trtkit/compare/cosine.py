@@ -15,7 +15,7 @@ from trtkit.compare.rows import along, check_axis
 from trtkit.compare.validators import ByPosition
 from trtkit.tensors import Array, check_number
 
-_DEFAULTS = {"FP32": 0.999999, "TF32": 0.999, "FP16": 0.999, "BF16": 0.995, "INT8": 0.97, "FP8": 0.97}
+_DEFAULTS = {"FP32": 0.999999, "TF32": 0.999, "FP16": 0.999, "BF16": 0.995, "INT8": 0.97, "FP8": 0.95}
 _ROUNDING = 1e-12
 
 

@@ -30,7 +30,7 @@ def calibrate(
     grid, copy = GRIDS[precision], annotated_copy(model, shapes)
     if not (readers := _readers(model, copy, skips=precision == "INT8")):
         return
-    names = _names(readers)
+    names, count = _names(readers), 0
     with observing(copy, dict.fromkeys(value for value, _ in readers)) as observe:
 
         def rows(title: str, total: int | None = None) -> Iterator[tuple[Operand, Array]]:
@@ -45,7 +45,7 @@ def calibrate(
                     count += 1
                     advance()
 
-        count, seen = 0, dict[Operand, Channels]()
+        seen: dict[Operand, Channels] = {}
         for operand, found in rows("Calibrating"):
             seen.setdefault(operand, Channels(found)).add(found)
         if not count:

@@ -43,7 +43,7 @@ class Preparing(Loader[T]):
     data: Data | None = None
     keep_fp32: Sequence[str] = ()
     keep_fp16: Sequence[str] = ()
-    calibration: str = "mse"
+    calibration: str = "max"
     scales: PathLike | None = None
     save_scales: PathLike | None = None
 

@@ -15,6 +15,7 @@ from trtkit.tensors import Array
 _SMOOTHING = (0, 0.5, 0.75)  # how much of the channels' unevenness moves into the weights
 _WORTH_IT = 0.8  # a step before the product must take a fifth off its error
 _MOST_GAIN = 2**10
+_DEAD = 1 / 32  # of the largest weight
 
 
 def fit(channels: Channels, readers: Sequence[Layer | None], grid: Grid) -> Scale:
@@ -60,8 +61,8 @@ def error_of(channels: Channels, scale: Scale, layer: Layer | None, grid: Grid) 
     if layer is not None and layer.node.op_type == "Conv" and scale.mean is not None:
         rows = rows - scale.mean  # the bias makes up for what the weights lose of it
     signal, noise = energy(varying, reach), energy(lost, reach) + energy(rows, blur)
-    live = signal[channels.sample.any(axis=1)]
-    signal = np.maximum(signal, np.median(live, axis=0) if len(live) else 0)
+    idle = (signal == 0) | ~channels.sample.any(axis=1, keepdims=True)
+    signal = np.maximum(signal, np.ma.median(np.ma.masked_array(signal, idle), axis=0).filled(0))
     return float(np.sqrt(np.divide(noise, signal, out=np.zeros_like(noise), where=signal > 0).mean()))
 
 
@@ -70,7 +71,7 @@ def _weight_energies(layer: Layer, scale: Scale, grid: Grid) -> tuple[Array, Arr
     weights = layer.divided(scale.gain)
     peaks = layer.peaks(weights)
     errors = grid.rounded(weights, grid.scale_for(peaks)) - weights
-    if not layer.is_dense:  # a batch norm may follow, which makes all output channels count alike
-        weights, errors = (array / np.where(peaks > 0, peaks, 1) for array in (weights, errors))
+    if not layer.is_dense and peaks.any():  # a batch norm may follow, which makes all live channels count alike
+        weights, errors = (array / np.maximum(peaks, peaks.max() * _DEAD) for array in (weights, errors))
     reach, blur = (np.square(layer.by_input(array)).sum(axis=1, dtype=float) for array in (weights, errors))
     return reach, blur

@@ -49,7 +49,8 @@ class Layer:
     @property
     def output_axis(self) -> int:
         """Of the weights."""
-        return 0 if self.node.op_type == "Conv" or self.node.attributes.get_int("transB", 0) else 1
+        transposed = self.node.attributes.get_int("transB", 0)
+        return 0 if self.node.op_type == "Conv" or transposed else 1
 
     def peaks(self, weights: Array) -> Array:
         """The largest magnitude of each output channel, shaped to broadcast."""

@@ -11,7 +11,8 @@ OPSET, IR_VERSION = 19, 9
 
 def raise_opset(model: ir.Model) -> None:
     model.ir_version = max(model.ir_version, IR_VERSION)
-    for body in (model.graph, *model.functions.values()):
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for body in bodies:
         if (old := body.opset_imports.get("", OPSET)) < OPSET:
             for node in list(body.all_nodes()):
                 _restate(node, old)

@@ -87,6 +87,6 @@ class Selection:
 
 def own_quantization(node: ir.Node) -> str | None:
     """The precision of a product that the model itself feeds from two Q/DQ pairs."""
-    sources = [value and value.producer() for value in node.inputs[:2]] if is_op(node, *PRODUCTS) else []
+    sources = [value.producer() if value else None for value in node.inputs[:2]] if is_op(node, *PRODUCTS) else []
     types = {s.inputs[0].dtype if s and is_op(s, "DequantizeLinear") and s.inputs[0] else None for s in sources}
     return next((precision for precision, grid in GRIDS.items() if types == {grid.dtype}), None)

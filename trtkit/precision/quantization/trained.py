@@ -48,7 +48,7 @@ def adopt_trained(model: ir.Model, known: ir.Model) -> str | None:
     for node in model.graph:
         value = node.inputs[0] if is_op(node, *PRODUCTS) else None
         while value is not None and value not in steps and is_op(source := value.producer(), *_KEEPING_THE_GRID):
-            value = source and source.inputs[0]
+            value = source.inputs[0] if source else None
         if value is not None and (scale := steps.get(value)) is not None:
             scales[name_of(value)], verdicts[node] = scale, Verdict(name_of(value), trained=True)
         elif value is not None:
@@ -126,10 +126,11 @@ def _step_and_zero(node: ir.Node) -> tuple[Array, Array] | None:
     """Shaped to broadcast. `None` unless they are constants, of whole bytes, and for a tensor or its channels."""
     source, step = node.inputs[0], constant_of(node.inputs[1])
     levels = node.outputs[0] if node.op_type == "QuantizeLinear" else source
-    zero = constant_of(node.inputs[2]) if any(node.inputs[2:]) else np.zeros(np.shape(step))
+    zero = constant_of(node.inputs[2]) if any(node.inputs[2:]) else np.zeros(() if step is None else step.shape)
     if source is None or levels is None or levels.dtype is None or step is None or zero is None:
         return None
-    if not levels.dtype.is_integer() or levels.dtype.bitwidth < 8 or node.attributes.get_int("block_size", 0):
+    block = node.attributes.get_int("block_size", 0)
+    if not levels.dtype.is_integer() or levels.dtype.bitwidth < 8 or block:
         return None
     shape = [] if step.size == 1 else [1] * len(source.shape or ())
     if shape:

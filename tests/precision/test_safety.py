@@ -119,8 +119,8 @@ def test_convert_precision_gives_valid_onnx_with_the_same_ends(precision):
 
 def test_a_filter_bank_stays_in_fp32():
     source = model(
-        "(float[1,1,999] x) => (float[] y) { bands = Conv(x, w) y = Conv(bands, v) }",
+        "(float[1,1,999] x) => (float[] y) { s = Neg(x) bands = Conv(s, w) y = Conv(bands, v) }",
         w=noise(8, 1, 256),
         v=noise(8, 8, 3),
     )
-    assert kept(CreateTrtGraph(source, precision="FP16")()) == {"bands"}
+    assert kept(CreateTrtGraph(source, precision="FP16")()) == {"s", "bands"}

@@ -37,7 +37,9 @@ _BY_REACH = (_TOO_LARGE, _EXPONENTIAL, _STATISTIC, _LONG_SUM, _TOO_SMALL, _POSIT
 
 def keep_in_fp32(graph: ir.Graph, *, narrow_range: bool = True) -> dict[str, str]:
     """The reason for each node that stays, by node name. BF16 has FP32's range, and lacks only its digits."""
-    kept = _feeding_positions(graph) | _around_nms(graph)
+    signals = _since_last_product([node.inputs[0] for node in graph if _is_filter_bank(node)])
+    kept = {name_of(node): _FILTER_BANK for node in graph if node in signals}
+    kept |= _feeding_positions(graph) | _around_nms(graph)
     needs: dict[ir.Value, str] = {}  # why 16 bits cannot hold a value
     for node in graph:
         inherited = {needs.get(value) for value in _amounts(node)}

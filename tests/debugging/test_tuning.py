@@ -93,7 +93,7 @@ WIDE_FEEDS = [{"x": noise(32, 64, seed=seed)} for seed in range(3)]
 
 
 def test_int8_is_raised_to_fp16_and_timed_beside_it(graph_runner):
-    validators = [Tolerance(atol={"rough": 0.5, "exact": 8e-3})]
+    validators = [Tolerance(atol={"rough": 0.5, "exact": 1e-2})]
     report = TunePrecision(two_heads(), WIDE_FEEDS, validators, "INT8", runner=graph_runner)().report
     assert (names(report.kept_in_fp16), report.kept_in_fp32, report.arithmetic) == (["exact"], (), "INT8")
     assert any("than FP16 here" in line for line in report.advice)

@@ -26,6 +26,18 @@ def chain(blocks, overflowing=()):
     return model(f"(float[4,16] x) => (float[4,16] y) {{ {' '.join(lines)} y = Tanh({last}) }}", **weights)
 
 
+def overflowing_product():
+    """`up` overflows on a GPU too, which can spare a tensor between two elementwise nodes."""
+    return model(
+        """(float[4,16] x) => (float[4,16] y) {
+            turn = MatMul(x, w)  positive = Abs(turn)  up = MatMul(positive, large)  y = MatMul(up, small)
+        }""",
+        w=noise(16, 16),
+        large=np.full((16, 16), 5e3, np.float32),
+        small=np.full((16, 16), 1e-3, np.float32),
+    )
+
+
 def spoiling(is_spoilt):
     """A runner that computes Abs for each Neg that `is_spoilt(node, graph)` picks."""
 

@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 
-from tests.debugging.faulty import FEEDS, chain, spoiling
+from tests.debugging.faulty import FEEDS, chain, overflowing_product, spoiling
 from tests.models import model, noise
 from trtkit import CpuRunner, LoadFrozenGraph, LoadKeras, OptionError, compare_layers
 
 
 def test_it_names_the_tensor_that_overflows(graph_runner):
-    result = compare_layers(chain(3, overflowing=[1]), FEEDS, precision="FP16", runner=graph_runner)
+    result = compare_layers(overflowing_product(), FEEDS, precision="FP16", runner=graph_runner)
     assert not result
-    assert (result.first.name, result.first.step, result.bisected) == ("up1", "engine", False)
-    assert [layer.name for layer in result.layers][:5] == ["turn0", "flip0", "turn1", "flip1", "up1"]
-    assert all(0 < layer.errors["engine"] < 0.01 for layer in result.layers[:4])
+    assert (result.first.name, result.first.step, result.bisected) == ("up", "engine", False)
+    assert [layer.name for layer in result.layers] == ["turn", "positive", "up", "y"]
+    assert all(0 < layer.errors["engine"] < 0.01 for layer in result.layers[:2])
     assert ("emulates TensorRT" in str(result)) == (graph_runner is CpuRunner)
 
 

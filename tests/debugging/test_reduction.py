@@ -5,28 +5,20 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.debugging.faulty import FEEDS, chain
-from tests.models import infer, model
-from trtkit import CpuRunner, LoadOnnx, OnnxRunner, OptionError, RunResults, reduce_failure
+from tests.debugging.faulty import FEEDS, chain, overflowing_product
+from tests.models import infer, model, noise
+from trtkit import CpuRunner, LoadOnnx, NoInf, OnnxRunner, OptionError, RunResults, reduce_failure
 
 
 def ops(source):
     return [node.op_type for node in source.graph.node]
 
 
-def test_an_overflow_reduces_to_its_node_and_real_input(graph_runner, tmp_path):
-    source = chain(2, overflowing=[0])
-    source.graph.node[-1].op_type = "Identity"
-    small = [{"x": FEEDS[0]["x"] / 100}]
-    reduced = reduce_failure(source, small + FEEDS, precision="FP16", runner=graph_runner, validators=[is_finite])
-    assert ops(reduced.model) in (["Mul"], ["Div"])
-    (array,) = reduced.feed.values()
-    flipped = -FEEDS[0]["x"] @ onnx.numpy_helper.to_array(source.graph.initializer[0])
-    np.testing.assert_allclose(array / (6e4 if ops(reduced.model) == ["Div"] else 1), flipped, atol=1e-5)
-
-
-def is_finite(reference, candidate):
-    return np.isfinite(candidate).all()
+def test_an_overflow_reduces_to_its_node_and_real_input(graph_runner):
+    data = [{"x": FEEDS[0]["x"] / 100}, *FEEDS]  # the first passes
+    reduced = reduce_failure(overflowing_product(), data, precision="FP16", runner=graph_runner, validators=[NoInf()])
+    assert reduced.nodes == ("up (MatMul)",)
+    np.testing.assert_allclose(reduced.feed["positive"], np.abs(FEEDS[0]["x"] @ noise(16, 16)), atol=1e-5)
 
 
 def test_the_saved_folder_reproduces_the_failure(tmp_path):

@@ -96,7 +96,7 @@ def test_convolutions_are_quantised_or_stay_in_fp16(graph_runner, precision):
     graph = CreateTrtGraph(resnet(), precision, data=feeds(1, 3, 32, 32))()
     assert_one_engine(graph)
     assert "SpaceToDepth" in engine_ops(graph) and "BatchNormalization" not in engine_ops(graph)
-    assert all("this TensorRT cannot build" in reason for reason in in_fp16(graph).values())
+    assert not [reason for reason in in_fp16(graph).values() if "this TensorRT cannot build" not in reason]
     assert graph.report.precision_shares["FP16" if "inner" in in_fp16(graph) else precision] > 0.9
     assert sum(graph.report.precision_shares.values()) == pytest.approx(1)
     assert error(resnet(), graph_runner(graph), {"x": noise(1, 3, 32, 32)}) < 0.08
@@ -111,7 +111,7 @@ def test_convert_precision_gives_valid_onnx(precision):
     for name in ("stem", "inner", "branch", "y"):
         assert [made_by[value] for value in nodes[name].input[:2]] == ["DequantizeLinear"] * 2
     assert (nodes["sum"].input[1] == nodes["inner"].input[0]) == (precision == "INT8")
-    assert made_by[nodes["sum"].input[0]] == "Conv"
+    assert made_by[nodes["sum"].input[0]] == {"INT8": "Conv", "FP8": "Cast"}[precision]
     assert 0.001 < error(resnet(), OnnxRunner(converted), {"x": noise(1, 3, 32, 32)}) < 0.08
     graph = CreateTrtGraph(converted, precision)()
     assert_one_engine(graph)

@@ -41,19 +41,16 @@ def mark_ranges(model: ir.Model, shapes: OpenShapes, feeds: Iterable[Arrays]) ->
         for feed in feeds:
             np.fmax(largest, list(observe(feed).values()), out=largest)
             advance()
-    mark_out_of_range(
-        model,
-        above={
-            name: peak
-            for name, peak in zip(peaks, largest.tolist(), strict=True)
-            if peak * _HEADROOM > float(_FP16.max)
-        },
-        below={
-            name: peak
-            for name, peak in zip(peaks, largest.tolist(), strict=True)
-            if 0 < peak < float(_FP16.smallest_normal)
-        },
-    )
+    found = zip(peaks, map(_problem, largest.tolist()), strict=True)
+    mark_out_of_range(model, {name: problem for name, problem in found if problem})
+
+
+def _problem(peak: float) -> str | None:
+    if peak * _HEADROOM > float(_FP16.max):
+        return "on the sample data it works with values near or above FP16's largest"
+    if 0 < peak < float(_FP16.smallest_normal):
+        return "on the sample data it works with a tensor wholly below FP16's range"
+    return None
 
 
 def _is_float(value: ir.Value) -> bool:

@@ -53,7 +53,7 @@ class Report:
         tensorrt: The package and version that built the engines.
         source_nodes, rewritten_nodes, engine_nodes: How many nodes the source model has, how many ONNX nodes
             they became, and how many of those are in engines. `None` if that was not recorded.
-        advice: What to change for fewer segments.
+        advice: What to change for fewer segments, and what tuning found.
         dry_run: Whether nothing was built.
     """
 
@@ -144,7 +144,7 @@ class Report:
             if rows := [(_some(tuple(f"{e.node} ({e.op})" for e in group)), why) for why, group in groups]:
                 tables.append(Table((title, "because"), list(rows)))
         if self.advice:
-            tables.append(Table(("for fewer segments",), [(line,) for line in self.advice]))
+            tables.append(Table(("advice",), [(line,) for line in self.advice]))
         return tables
 
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from trtkit.onnx.editing import name_of, reads, written
 
-_RAISED, _TENSORS = "trtkit.kept_in_{}", "trtkit.outside_fp16"
+_RAISED, _OUT_OF_RANGE = "trtkit.kept_in_{}", "trtkit.outside_fp16"
 
 
 def raise_node(node: ir.Node, precision: str, reason: str) -> None:
@@ -19,28 +19,30 @@ def raise_node(node: ir.Node, precision: str, reason: str) -> None:
 
 def raised_nodes(model: ir.Model, precision: str) -> dict[str, str]:
     """The reason for each node that is marked to stay in this precision, by node name."""
-    key = _RAISED.format(precision)
-    found = {name_of(node): node.metadata_props[key] for node in model.graph if key in node.metadata_props}
-    return _touching(model) | found if precision == "FP32" else found
+    return _marked(model, _RAISED.format(precision))
 
 
-def mark_out_of_range(model: ir.Model, above: Mapping[str, float], below: Mapping[str, float]) -> None:
+def mark_out_of_range(model: ir.Model, reasons: Mapping[str, str]) -> None:
     """By tensor name, which a rewrite that merges nodes keeps; and by node, which one that splits them does."""
-    reasons = dict.fromkeys(above, "on the sample data it works with values near or above FP16's largest")
-    reasons |= dict.fromkeys(below, "on the sample data it works with a tensor wholly below FP16's range")
     if reasons:
-        model.metadata_props[_TENSORS] = json.dumps(reasons)
-        touching = _touching(model)
+        model.metadata_props[_OUT_OF_RANGE] = json.dumps(reasons)
+        touching = out_of_range_nodes(model)
         for node in model.graph:
             if node.name in touching:
-                raise_node(node, "FP32", touching[name_of(node)])
+                node.metadata_props[_OUT_OF_RANGE] = touching[name_of(node)]
 
 
-def _touching(model: ir.Model) -> dict[str, str]:
-    reasons: dict[str, str] = json.loads(model.metadata_props.get(_TENSORS, "{}"))
-    return {
-        name_of(node): reasons[name_of(value)]
-        for node in (model.graph if reasons else ())
-        for value in (*reads(node), *written(node))
-        if value.name in reasons
-    }
+def out_of_range_tensors(model: ir.Model) -> dict[str, str]:
+    return json.loads(model.metadata_props.get(_OUT_OF_RANGE, "{}"))
+
+
+def out_of_range_nodes(model: ir.Model) -> dict[str, str]:
+    """Those that read or write a tensor which FP16 cannot hold."""
+    if not (reasons := out_of_range_tensors(model)):
+        return {}
+    ends = ((node, value) for node in model.graph for value in (*reads(node), *written(node)))
+    return {name_of(node): reasons[name_of(v)] for node, v in ends if v.name in reasons} | _marked(model, _OUT_OF_RANGE)
+
+
+def _marked(model: ir.Model, key: str) -> dict[str, str]:
+    return {name_of(node): node.metadata_props[key] for node in model.graph if key in node.metadata_props}

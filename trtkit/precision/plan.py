@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtkit.onnx.editing import name_of
 from trtkit.precision.halving import convert_to_half
 from trtkit.precision.islands import with_islands
-from trtkit.precision.marks import raised_nodes
+from trtkit.precision.marks import out_of_range_nodes, raised_nodes
 from trtkit.precision.policy import keep_in_fp32
 from trtkit.precision.quantization.grids import GRIDS
 from trtkit.precision.quantization.selection import Selection, own_quantization
@@ -40,7 +40,8 @@ class PrecisionPlan:
         self.in_fp32: dict[str, str] = {}
         if self._base in _HALVES:
             kept = keep_in_fp32(model.graph, narrow_range=self._base == "FP16")
-            self.in_fp32 = with_islands(model.graph, kept | raised_nodes(model, "FP32"))
+            self.in_fp32 = with_islands(model.graph, kept | out_of_range_nodes(model))
+            self.in_fp32 |= raised_nodes(model, "FP32")  # just those that were asked for
         self._selection = Selection(model, precision, self.in_fp32, library, builder) if precision in GRIDS else None
         self.in_fp16 = self._selection.in_fp16 if self._selection else {}
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-import numpy as np
-
 from trtkit.loaders.onnx import as_onnx, check_model_source, resolve_model
 from trtkit.loaders.tf import with_tf_loader
+from trtkit.precision.names import coarsest
 from trtkit.runners.base import Activation, Runner
 from trtkit.tensors import Arrays, by_public_name, public_name
 
@@ -31,13 +30,14 @@ class OnnxRunner(Runner):
         from trtkit.onnx.packing import pack
         from trtkit.onnx.session import Session
         from trtkit.precision.emulation import emulated
+        from trtkit.precision.stated import stated_precisions
 
         model = as_onnx(resolve_model(self._source, "OnnxRunner"))
-        types = {tensor.data_type for tensor in model.graph.initializer}
-        types |= {a.i for node in model.graph.node if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
-        # ONNX Runtime has next to no kernels for bfloat16.
-        brain = onnx.TensorProto.BFLOAT16 in types
-        session = Session(emulated(pack(onnx.shape_inference.infer_shapes(model)), "BF16") if brain else pack(model))
+        stated = stated_precisions(model)
+        if "BF16" in stated:  # ONNX Runtime has next to no kernels for it
+            session = Session(emulated(pack(onnx.shape_inference.infer_shapes(model)), "BF16"))
+        else:
+            session = Session(pack(model))
         inputs, outputs = declared_ends(model)
         input_names = [(name, public_name(name)) for name in inputs]
         # ONNX Runtime hands back the caller's own memory for an output that no node computes.
@@ -48,11 +48,6 @@ class OnnxRunner(Runner):
             results = session.run({name: feed[public] for name, public in input_names})
             return {public: results[name] if own else results[name].copy() for name, public, own in output_names}
 
-        halves = any(tensor.data_type == tensor.FLOAT16 for tensor in model.graph.initializer)
-        halves |= any(spec.dtype == np.float16 for spec in inputs.values())
         return Activation(
-            by_public_name(inputs, "The model"),
-            by_public_name(outputs, "The model"),
-            run,
-            "BF16" if brain else "FP16" if halves else "FP32",
+            by_public_name(inputs, "The model"), by_public_name(outputs, "The model"), run, coarsest(stated)
         )

@@ -32,7 +32,7 @@ def save_scales(model: ir.Model, known: ir.Model, precision: str, path: Path) ->
         "weights": _digest(model),
         "nodes": {name: (verdict or Verdict()).to_json() for name, verdict in verdicts.items()},
         "tensors": {name: scale.to_json() for name, scale in recorded_scales(model).items()},
-        "outside_fp16": json.loads(model.metadata_props.get(marks._TENSORS, "{}")),
+        "outside_fp16": marks.out_of_range_tensors(model),
     }
     with atomic_write(path) as file:
         file.write(json.dumps(content).encode())
@@ -59,12 +59,7 @@ def load_scales(model: ir.Model, known: ir.Model, precision: str, path: Path) ->
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise FileError(f"{problem}: it is damaged or another kind of file ({brief(error)}). {_AGAIN}") from error
     record(model, scales, verdicts)
-    if outside:
-        model.metadata_props[marks._TENSORS] = json.dumps(outside)
-        raised = marks.raised_nodes(model, "FP32")
-        for node in model.graph:
-            if node.name in raised:
-                marks.raise_node(node, "FP32", raised[node.name])
+    marks.mark_out_of_range(model, outside)
 
 
 def read_scales(path: Path) -> bytes:

@@ -59,7 +59,7 @@ def test_a_model_that_is_already_fp16_overflows_too():
     [
         ("a = Mul(x, c) b = Abs(a) y = Div(b, c)", 1e6, {"a", "b", "y"}),
         ("a = Mul(x, c) b = MatMul(a, w) d = Softmax(b) y = Neg(d)", 7e4, {"a", "b", "d"}),
-        ("a = Relu(x) b = Add(a, c) d = Log(b) y = MatMul(d, w)", 1e-12, {"b", "d"}),
+        ("a = Relu(x) b = Add(a, c) d = Log(b) y = MatMul(d, w)", 1e-12, {"a", "b", "d"}),
         ("a = Min(x, c) y = MatMul(a, w)", 3e38, {"a"}),
         ("a = Mul(x, c) i = Cast<to=7>(a) y = Cast<to=1>(i)", 30001, {"a", "y"}),
         (

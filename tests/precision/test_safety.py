@@ -124,3 +124,20 @@ def test_a_filter_bank_stays_in_fp32():
         v=noise(8, 8, 3),
     )
     assert kept(CreateTrtGraph(source, precision="FP16")()) == {"s", "bands"}
+
+
+@pytest.mark.parametrize("precision", ["FP16", "BF16"])
+@pytest.mark.parametrize(
+    ("body", "offset"),
+    [
+        ("s = Sub(x, c) n = Div(s, d) y = MatMul(n, w)", 122.4),
+        ("s = Div(x, d) e = Div(c, d) n = Sub(s, e) y = MatMul(n, w)", 2010),
+        ("m = MatMul(x, w) z = Div(m, d) l = Div(z, d) p = Softmax(l) q = Add(p, c) y = Log(q)", 0),
+        ("m = MatMul(x, w) z = Div(m, d) l = Div(z, d) p = Sigmoid(l) q = Sub(c, p) y = Log(q)", 1.0001),
+    ],
+)
+def test_a_large_offset_and_a_logarithm_keep_their_digits(graph_runner, precision, body, offset):
+    source = net(body, c=np.float32(offset), d=np.float32(0.1))
+    feeds = [{"x": X["x"] / 10 + np.float32(offset if offset > 2 else 0)}]
+    graph = CreateTrtGraph(source, precision=precision)
+    assert not verdict(source, graph_runner(graph), feeds) & {"NoNaN", "NoInf", *["Tolerance"] * (offset > 2)}

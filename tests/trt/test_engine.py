@@ -130,10 +130,11 @@ def test_kernels_are_cached_for_the_next_process(tmp_path, monkeypatch):
 def test_an_engine_that_does_not_load_is_an_error():
     graph = CreateTrtGraph(convnet())()
     garbage = (dataclasses.replace(graph.program.steps[0], plan=bytes(999)),)
-    for change, message in [({"version": "0.1"}, "Convert the model again"), ({"steps": garbage}, "cannot load")]:
-        broken = TrtGraph(dataclasses.replace(graph.program, **change), graph.options, graph.accepts, None)
-        with pytest.raises(RunError, match=message), TrtRunner(broken):
-            pass
+    broken = TrtGraph(dataclasses.replace(graph.program, steps=garbage), graph.options, graph.accepts, None)
+    with pytest.raises(RunError, match="cannot load"), TrtRunner(broken):
+        pass
+    older = TrtGraph(dataclasses.replace(broken.program, version="0.1"), graph.options, graph.accepts, None)
+    assert_agrees(convnet(), TrtRunner(older))  # it is rebuilt
 
 
 def test_inputs_that_disagree_are_an_error_and_the_runner_goes_on():

@@ -13,7 +13,7 @@ from trtkit.debugging.bug_report import Reduction, script_for
 from trtkit.debugging.converting import QUANTISED, MakeRunner, check_options, shapes_for
 from trtkit.debugging.judging import Validators, as_comparator, check_runner, for_inner_tensors, in_words, spooled_feeds
 from trtkit.debugging.search import pruned, shortest
-from trtkit.errors import MissingPackageError, NoGpuError, OptionError, RunError, TrtkitError, brief
+from trtkit.errors import ConversionError, MissingPackageError, NoGpuError, OptionError, RunError, TrtkitError, brief
 from trtkit.loaders.onnx import as_onnx, resolve_model
 from trtkit.progress import progress
 from trtkit.runners.converted import CpuRunner, TrtRunner, has_gpu
@@ -98,7 +98,13 @@ def reduce_failure(
     if fails is not None and (not callable(fails) or options or validators is not None or runner is not None):
         raise OptionError("fails must be a function of a model and a feed. It takes the place of all other options.")
     feeds = spooled_feeds(source := resolve_model(model, "reduce_failure"), data)
-    source = as_onnx(source, {name: array.ndim for name, array in feeds[0].items()})
+    try:
+        source = as_onnx(source, {name: array.ndim for name, array in feeds[0].items()})
+    except ConversionError as error:
+        raise ConversionError(
+            "Only a model that is wholly ONNX can be reduced. Use compare_layers, or cut the TensorFlow parts off with "
+            f"inputs= and outputs=. Its export says: {error}"
+        ) from error
     runner = runner or (TrtRunner if not fails and has_gpu() else CpuRunner)
     conversion = _Conversion(source, validators, runner, options | {"precision": precision})
     check = conversion if fails is None else _asking(fails)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
@@ -69,7 +70,9 @@ class CreateTrtGraph(Preparing[TrtGraph]):
     def dry_run(self) -> Report:
         """The report, with no engine built. Only TensorRT's parser is asked, so a build may still leave out more."""
         source = resolve_model(self.model, "CreateTrtGraph")
-        return self._convert(find_tensorrt(), source, dry_run=True).program.report
+        unsaving = copy.copy(self)
+        unsaving._set(save_scales=None)
+        return unsaving._convert(find_tensorrt(), source, dry_run=True).program.report
 
     def _load(self) -> TrtGraph:
         library = find_tensorrt()

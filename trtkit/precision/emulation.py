@@ -13,7 +13,7 @@ from trtkit.mapped import PackedModel
 from trtkit.onnx.editing import add_constant, convert_output, insert_before, is_op, subgraphs, written
 from trtkit.onnx.packing import pack, unpack
 from trtkit.precision.names import coarsest
-from trtkit.precision.policy import MATRIX_OPS
+from trtkit.precision.upstream import MATRIX_OPS
 
 FLOAT = ir.DataType.FLOAT
 _HALVES = {ir.DataType.FLOAT16: "FP16", ir.DataType.BFLOAT16: "BF16"}

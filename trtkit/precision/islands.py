@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from trtkit.onnx.editing import is_op, name_of, reads, written
-from trtkit.precision.policy import MATRIX_OPS
+from trtkit.precision.upstream import MATRIX_OPS
 
 _BETWEEN = "it lies between nodes that stay, so casts would cost more than they save"
 

@@ -47,7 +47,9 @@ def load_scales(model: ir.Model, known: ir.Model, precision: str, path: Path) ->
         if content["precision"] != precision:
             raise FileError(f"{problem}: they are for {content['precision']}, not {precision}. {_AGAIN}")
         if odd := sorted(readers.keys() ^ content["nodes"].keys()):
-            raise FileError(f"{problem}: they are for another model; only one has {listing(odd[:3])}. {_AGAIN}")
+            raise FileError(
+                f"{problem}: they are for another model or other names; only one has {listing(odd[:3])}. {_AGAIN}"
+            )
         if content["weights"] != _digest(model):
             raise FileError(f"{problem}: the model's weights have changed since they were saved. {_AGAIN}")
         scales = {name: Scale.from_json(fields) for name, fields in content["tensors"].items()}

@@ -11,7 +11,6 @@ import onnx_ir as ir
 from trtkit.onnx.editing import is_op, name_of, remove_unused
 from trtkit.precision.halving import convert_to_half
 from trtkit.precision.marks import raised_nodes
-from trtkit.precision.policy import MATRIX_OPS
 from trtkit.precision.quantization.grids import GRIDS
 from trtkit.precision.quantization.insertion import HALF, Insertion
 from trtkit.precision.quantization.layers import PRODUCTS, Layer, residual_of
@@ -19,6 +18,7 @@ from trtkit.precision.quantization.opset import raise_opset
 from trtkit.precision.quantization.scales import Scale, Verdict, forget, recorded_scales, verdict_on
 from trtkit.precision.quantization.support import unbuildable
 from trtkit.precision.quantization.trained import trained_peaks, unrounded
+from trtkit.precision.upstream import MATRIX_OPS
 from trtkit.tensors import Array
 
 if TYPE_CHECKING:

@@ -248,7 +248,7 @@ def test_calibration_passes_through_tensorflow_segments(graph_runner, tmp_path):
 
     source = LoadTfFunction(tf.function(layers), [tf.TensorSpec([16, 32], tf.string, name="x")])
     data = [{"x": feed["x"].astype(str)} for feed in feeds(16, 32)]
-    CreateTrtGraph(source, "FP8", data=data, save_scales=tmp_path / "scales")().report
+    CreateTrtGraph(source, "FP8", data=data, save_scales=tmp_path / "scales")()
     graph = CreateTrtGraph(source, "FP8", scales=tmp_path / "scales")()
     assert graph.report.precision_shares["FP8"] > 0.9
     Comparator().run([TfRunner(source), graph_runner(graph)], data).raise_if_failed()

@@ -43,7 +43,8 @@ class Lane:
     ) -> None:
         """`workspace` is the bytes of working memory, or `None` to ask TensorRT for each shape.
 
-        `ordered` forbids its kernels to overlap.
+        `ordered` is for FP32 convolutions on Hopper. It forbids kernels to overlap, and to be specialised for the shapes
+        of a range: of many depthwise ones that TensorRT-RTX compiles at once, some come out wrong.
         """
         self._fixed_workspace = workspace
         self._library, self._gpu, self.replay = library, gpu, replay
@@ -54,7 +55,9 @@ class Lane:
         self._host_names = {name for name in names if engine.get_tensor_location(name) == api.TensorLocation.HOST}
         self.dynamic = any(n in self._host_names or -1 in engine.get_tensor_shape(n) for n in self._input_names)
 
-        config = library.runtime_config(engine, dynamic=self.dynamic, replay=replay and not ordered)
+        config = library.runtime_config(
+            engine, dynamic=self.dynamic, replay=replay and not ordered, specialise=not ordered
+        )
         if kernels is not None:
             config.set_runtime_cache(kernels)
         self._context = engine.create_execution_context(config)

@@ -61,13 +61,14 @@ class TensorRT:
         """On a GPU of this major compute capability. `ordering.py` has the cause and the cure."""
         return self.package == _RTX and generation == _HOPPER
 
-    def runtime_config(self, engine: Any, *, dynamic: bool, replay: bool) -> Any:
+    def runtime_config(self, engine: Any, *, dynamic: bool, replay: bool, specialise: bool) -> Any:
         """The caller supplies the working memory, so that it follows the shapes in use, not the largest."""
         config = engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(self.api.ExecutionContextAllocationStrategy.USER_MANAGED)
         if self.package == _RTX:
             kernels = self.api.DynamicShapesKernelSpecializationStrategy
-            config.dynamic_shapes_kernel_specialization_strategy = kernels.LAZY if dynamic else kernels.EAGER
+            for_ranges = kernels.LAZY if specialise else kernels.NONE
+            config.dynamic_shapes_kernel_specialization_strategy = for_ranges if dynamic else kernels.EAGER
             if dynamic and replay:
                 config.cuda_graph_strategy = self.api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         return config

@@ -43,8 +43,8 @@ class Lane:
     ) -> None:
         """`workspace` is the bytes of working memory, or `None` to ask TensorRT for each shape.
 
-        `ordered` is for FP32 convolutions on Hopper. It forbids kernels to overlap, and to be specialised for the shapes
-        of a range: of many depthwise ones that TensorRT-RTX compiles at once, some come out wrong.
+        `ordered` is for FP32 convolutions on Hopper. It forbids kernels to overlap, and to be specialised for
+        the shapes of a range: of many depthwise ones that TensorRT-RTX compiles at once, some come out wrong.
         """
         self._fixed_workspace = workspace
         self._library, self._gpu, self.replay = library, gpu, replay

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ class Shelf:
         path = self._folder() / key
         try:
             _check_private(path.parent)
-            os.utime(path)
+            _mark_used(path)
         except OSError:
             return None
         return path
@@ -44,6 +45,8 @@ class Shelf:
             _check_private(folder)
             _evict(folder, room - size)
             write(folder / key)
+            with contextlib.suppress(FileNotFoundError):  # evicted by another process already
+                _mark_used(folder / key)
         except (OSError, FileError) as error:
             _log.warning("Nothing is cached, so this work will be done again. Set TRTKIT_CACHE_DIR. (%s)", error)
         else:
@@ -52,6 +55,11 @@ class Shelf:
     def _folder(self) -> Path:
         root = os.environ.get("TRTKIT_CACHE_DIR") or platformdirs.user_cache_dir("trtkit")
         return Path(root).expanduser() / self.name
+
+
+def _mark_used(path: Path) -> None:
+    """The file system's own clock is too coarse to order two uses."""
+    os.utime(path, ns=(now := time.time_ns(), now))
 
 
 def _limit() -> float:

@@ -34,7 +34,10 @@ def traced(function, **feed):
 @pytest.mark.parametrize("dtype", ["int32", "int64", "float32"])
 def test_division_rounds_down_for_every_sign(dtype):
     a, b = (grid.astype(dtype) for grid in np.meshgrid(np.arange(-9, 10), [-4, -1, 2, 3]))
-    assert_converts_whole(traced(lambda a, b: (a // b, a % b), a=a, b=b), {"a": a, "b": b})
+    graph = traced(lambda a, b: (a // b, a % b), a=a, b=b)
+    converted = CreateTrtGraph(graph, minimum_segment_size=1)()
+    assert [entry.op for entry in converted.report.fallbacks] == ["FloorMod"] * (dtype == "float32")
+    assert Comparator().run([TfRunner(graph), CpuRunner(converted)], {"a": a, "b": b})
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])

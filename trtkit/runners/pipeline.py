@@ -137,9 +137,8 @@ class _OpenProgram:
         self._steps: list[tuple[Step, Executor | _WithStandby | _AfterTensorFlow, Mapping[str, ShapeRange]]] = []
         self._outputs = [(name, public_name(name)) for name in program.outputs]
         self._trimming = program.trimming
-        self._numbered_inputs = [
-            name for name in program.steps[0].inputs if name != public_name(name)
-        ]  # in a plain plan
+        # A plan from elsewhere may keep the ":0" on its inputs.
+        self._numbered_inputs = [name for name in program.steps[0].inputs if name != public_name(name)]
         kept = program.outputs.keys() | program.trimming.scalars
         last_use = {name: step for step in program.steps for name in step.inputs if name not in kept}
         self._spent = {step: [name for name in step.inputs if last_use.get(name) is step] for step in program.steps}

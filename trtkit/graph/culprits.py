@@ -43,9 +43,9 @@ class Search:
 
     def _slow_alone(self, part: Part, refusal: Refusal) -> Reasons:
         """After a hang, try the likely nodes one by one: each costs a timeout only if it is at fault."""
-        suspects = [node for node in part.nodes if is_op(node, *_SLOW_TO_BUILD)] if _hangs(refusal) else []
+        suspects = [node for node in part.nodes if is_op(node, *_SLOW_TO_BUILD)] if refusal.hung else []
         results = {node: self._alone([node]) for node in suspects if len(part.nodes) > 1}
-        return {node: result.reason for node, result in results.items() if result and _hangs(result)}
+        return {node: result.reason for node, result in results.items() if result and result.hung}
 
     def _bisect(self, part: Part, refusal: Refusal) -> Reasons:
         """The last node of the shortest leading run that fails. This needs no word from TensorRT."""
@@ -55,7 +55,7 @@ class Search:
         hints = [cut for index, node in enumerate(part.nodes) if node.name in words for cut in (index + 1, index)][:2]
         while bad - good > 1:
             # A build that succeeds is far cheaper than one that hangs, so then the search creeps up from below.
-            step = max(1, (bad - good) // (_STEPS_AFTER_A_HANG if _hangs(refusal) else 2))
+            step = max(1, (bad - good) // (_STEPS_AFTER_A_HANG if refusal.hung else 2))
             cut = next((cut for cut in hints if good < cut < bad), good + step)
             if isinstance(result := self.attempt(make_part(part.nodes[:cut], in_engine=True)), Refusal):
                 bad, refusal = cut, result
@@ -76,7 +76,3 @@ def _named(nodes: Sequence[ir.Node], refusal: Refusal) -> Reasons:
 
 def _after(nodes: Sequence[ir.Node], found: Reasons) -> int:
     return next(index for index, node in enumerate(nodes, 1) if node in found)
-
-
-def _hangs(refusal: Refusal) -> bool:
-    return "build_timeout" in refusal.reason

@@ -61,7 +61,8 @@ class Builder:
             send(self._child.stdin, dataclasses.asdict(request) | {"plugins": loaded_plugins()}, model.content)
             send(self._child.stdin, places(model), b"" if model.weights is None else model.weights)
             if not wait([self._child.stdout.fileno()], timeout):
-                return self._restart(f"TensorRT's builder hangs on it: no engine after build_timeout={timeout:g} s")
+                reason = f"TensorRT's builder hangs on it: no engine after build_timeout={timeout:g} s"
+                return self._restart(Refusal(reason, hung=True))
             refusal, pieces = receive_in_blocks(self._child.stdout)
             plan = b"".join(pieces) if model.weights is None else spill(pieces)
         except (EOFError, OSError):
@@ -77,12 +78,12 @@ class Builder:
             raise NoEngineError("TensorRT's builder was killed, most likely for lack of memory. Free some.")
         if code == WORKER_FAILED:
             raise NoEngineError(f"TensorRT's builder failed: {brief(self._last_words())}")
-        return self._restart(f"it crashes TensorRT with {ending(code)}")
+        return self._restart(Refusal(f"it crashes TensorRT with {ending(code)}"))
 
-    def _restart(self, reason: str) -> Refusal:
+    def _restart(self, refusal: Refusal) -> Refusal:
         self._stop()
         self._start()
-        return Refusal(reason)
+        return refusal
 
     def _last_words(self) -> str:
         self._log.seek(0)

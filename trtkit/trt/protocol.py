@@ -33,6 +33,7 @@ class Refusal:
     reason: str
     nodes: dict[str, str] = field(default_factory=dict)  # those that the parser named, each with its reason
     inputs: list[str] = field(default_factory=list)  # those that are shapes, but came with no values
+    hung: bool = False
 
 
 def send(stream: IO[bytes], header: Any, payload: Any = b"") -> None:

@@ -37,3 +37,7 @@ def is_keras_model(value: object) -> bool:
 
 def is_tf_function(value: object) -> bool:
     return is_instance(value, "tensorflow", "types.experimental.Callable")
+
+
+def is_tf_dataset(value: object) -> bool:
+    return is_instance(value, "tensorflow", "data.Dataset")

@@ -139,6 +139,13 @@ class Comparator:
         return tally.comparison()
 
 
+Validators = Sequence[AnyValidator] | AnyValidator | Comparator | None
+
+
+def as_comparator(validators: Validators) -> Comparator:
+    return validators if isinstance(validators, Comparator) else Comparator(validators)
+
+
 def _callers(
     runners: Sequence[Runner], isolate: bool, timeout: float | None, start_timeout: float | None
 ) -> dict[str, Caller]:

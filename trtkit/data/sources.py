@@ -15,7 +15,7 @@ from trtkit.data.paths import count_paths, read_paths
 from trtkit.errors import FeedError, OptionError, TrtkitError
 from trtkit.feeds import Feed
 from trtkit.files import PathLike, as_path
-from trtkit.optional import is_instance
+from trtkit.optional import is_tf_dataset
 from trtkit.tensors import by_public_name
 from trtkit.watch import watch_path
 
@@ -28,7 +28,7 @@ def check_data(data: Any) -> None:
     """Raise if `data` is the wrong kind of thing. Nothing is read."""
     if _is_path(data):
         as_path(data, "data")
-    elif _is_dataset(data):
+    elif is_tf_dataset(data):
         if int(data.cardinality()) == _INFINITE:
             raise OptionError("data is a tf.data.Dataset that repeats without end. Pass dataset.take(n).")
     elif isinstance(data, bytes) or hasattr(data, "dtype") or not isinstance(data, Iterable | ImageFolder):
@@ -62,7 +62,7 @@ def count_feeds(data: Any, inputs: Inputs | None = None, planned: Planned | None
             return None if unknown else len(data.for_inputs(inputs or {}, planned))
         if isinstance(data, ImageFolder):
             return None if inputs is None else data.count(inputs, planned)
-        if _is_dataset(data):
+        if is_tf_dataset(data):
             return count if (count := int(data.cardinality())) >= 0 else None
         items = _items(data)
         if isinstance(items, list | tuple | set) and any(map(_is_path, items)):
@@ -74,10 +74,6 @@ def count_feeds(data: Any, inputs: Inputs | None = None, planned: Planned | None
 
 def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
-
-
-def _is_dataset(value: object) -> bool:
-    return is_instance(value, "tensorflow", "data.Dataset")
 
 
 def _items(data: Any) -> Any:
@@ -101,7 +97,7 @@ def _feeds(data: Any, inputs: Inputs, planned: Planned | None) -> Iterator[dict[
     elif isinstance(data, ImageFolder):
         _watched(data.paths())
         yield from data.feeds(inputs, planned)
-    elif _is_dataset(data):
+    elif is_tf_dataset(data):
         yield from (_as_feed(element, inputs) for element in data.as_numpy_iterator())
     else:
         for are_paths, items in itertools.groupby(_items(data), _is_path):

@@ -16,9 +16,9 @@ import numpy as np
 
 import trtkit
 from trtkit.compare.comparator import Comparator
-from trtkit.debugging.converting import QUANTISED
 from trtkit.display import counted, printable
 from trtkit.files import PathLike, as_path, atomic_write
+from trtkit.precision.names import QUANTISED
 from trtkit.tensors import Arrays, ShapeRange
 
 if TYPE_CHECKING:

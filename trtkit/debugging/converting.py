@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from trtkit.errors import OptionError, suggestion
 from trtkit.graph.archive import Saved
 from trtkit.loaders.conversion import CreateTrtGraph
-from trtkit.runners.base import Runner
+from trtkit.precision.names import QUANTISED
 from trtkit.tensors import Arrays, ShapeRange, TensorSpec, by_public_name
 from trtkit.trt.library import find_tensorrt
 
 if TYPE_CHECKING:
     import onnx_ir as ir
-
-MakeRunner = Callable[[Any], Runner]
-QUANTISED = ("INT8", "FP8")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

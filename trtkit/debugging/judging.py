@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from trtkit.compare.comparator import AnyValidator, Comparator
+from trtkit.compare.comparator import Comparator
 from trtkit.compare.detections.validator import Detections
 from trtkit.compare.findings import Failure
 from trtkit.compare.judge import Judge, Round, Setting
@@ -16,17 +16,11 @@ from trtkit.compare.top_k import TopK
 from trtkit.compare.validators import Finiteness
 from trtkit.cutoffs import Cutoffs
 from trtkit.data import Data, iterate_feeds
-from trtkit.errors import OptionError
 from trtkit.feeds import FeedChecker
 from trtkit.loaders.preparing import inputs_of
 from trtkit.precision.names import coarsest
 from trtkit.runners.base import Runner
-from trtkit.runners.onnx import OnnxRunner
-from trtkit.runners.tf import TfRunner
 from trtkit.tensors import Arrays
-from trtkit.tf.graph import TfGraph
-
-Validators = Sequence[AnyValidator] | AnyValidator | Comparator | None
 
 
 class Verdict:
@@ -62,10 +56,6 @@ def in_words(failure: Failure) -> str:
     return f"{failure.output!r} fails {failure.validator} on feed {failure.iteration}: {failure.message}"
 
 
-def as_comparator(validators: Validators) -> Comparator:
-    return validators if isinstance(validators, Comparator) else Comparator(validators)
-
-
 def for_inner_tensors(comparator: Comparator) -> Comparator:
     """The validators that suit any tensor, or the default ones if those compare nothing where the others did."""
     general = (dataclasses.replace(v, outputs=None) if v.outputs else v for v in comparator.validators)
@@ -75,16 +65,7 @@ def for_inner_tensors(comparator: Comparator) -> Comparator:
     return Comparator(kept)
 
 
-def source_runner(source: Any) -> Runner:
-    return TfRunner(source) if isinstance(source, TfGraph) else OnnxRunner(source)
-
-
 def spooled_feeds(source: Any, data: Data) -> RunResults:
     """In a file, since a search reads them many times."""
     inputs = inputs_of(source)
     return RunResults(map(FeedChecker(inputs), iterate_feeds(data, inputs)))
-
-
-def check_runner(runner: object) -> None:
-    if not (runner is None or callable(runner)):
-        raise OptionError(f"runner must be a class such as CpuRunner or TrtRunner, not {runner!r}.")

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trtkit.compare.comparator import Comparator
+from trtkit.compare.comparator import Comparator, Validators, as_comparator
 from trtkit.compare.results import RunResults
 from trtkit.data import Data, DataLoader
-from trtkit.debugging.converting import QUANTISED, MakeRunner, Variant, check_options, options_of, shapes_for
-from trtkit.debugging.judging import Validators, Verdict, as_comparator, check_runner, for_inner_tensors, spooled_feeds
+from trtkit.debugging.converting import Variant, check_options, options_of, shapes_for
+from trtkit.debugging.judging import Verdict, for_inner_tensors, spooled_feeds
 from trtkit.debugging.layer_report import ENGINE, EXPORT, Divergence, Layer, LayerComparison
 from trtkit.loaders.onnx import resolve_model
-from trtkit.precision.names import coarsest
+from trtkit.precision.names import QUANTISED, coarsest
 from trtkit.progress import progress
 from trtkit.runners.base import Runner
-from trtkit.runners.converted import CpuRunner, TrtRunner, has_gpu
+from trtkit.runners.choice import MakeRunner, check_runner, default_runner
+from trtkit.runners.converted import CpuRunner
 from trtkit.runners.function import FunctionRunner
 from trtkit.runners.onnx import OnnxRunner
 from trtkit.runners.tf import TfRunner
@@ -136,7 +137,7 @@ def compare_layers(
     saved, lowered = conversion.rehearsal(source)
     exposer = Exposer(source, lowered, saved.program.shapes)
     del saved, lowered
-    bench = _Bench(exposer, conversion, feeds, comparator, runner or (TrtRunner if has_gpu() else CpuRunner))
+    bench = _Bench(exposer, conversion, feeds, comparator, runner or default_runner())
 
     plain, hidden = bench.look([]), set()
     layers = _layers(exposer.outputs, plain)

@@ -7,16 +7,19 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from trtkit.compare.comparator import Validators, as_comparator
 from trtkit.compare.results import RunResults
 from trtkit.data import Data, DataLoader
 from trtkit.debugging.bug_report import Reduction, script_for
-from trtkit.debugging.converting import QUANTISED, MakeRunner, check_options, shapes_for
-from trtkit.debugging.judging import Validators, as_comparator, check_runner, for_inner_tensors, in_words, spooled_feeds
+from trtkit.debugging.converting import check_options, shapes_for
+from trtkit.debugging.judging import for_inner_tensors, in_words, spooled_feeds
 from trtkit.debugging.search import pruned, shortest
 from trtkit.errors import ConversionError, MissingPackageError, NoGpuError, OptionError, RunError, TrtkitError, brief
 from trtkit.loaders.onnx import as_onnx, resolve_model
+from trtkit.precision.names import QUANTISED
 from trtkit.progress import progress
-from trtkit.runners.converted import CpuRunner, TrtRunner, has_gpu
+from trtkit.runners.choice import MakeRunner, check_runner, default_runner
+from trtkit.runners.converted import CpuRunner
 from trtkit.runners.onnx import OnnxRunner
 from trtkit.tensors import Arrays, as_names, public_name
 
@@ -105,7 +108,7 @@ def reduce_failure(
             "Only a model that is wholly ONNX can be reduced. Use compare_layers, or cut the TensorFlow parts off with "
             f"inputs= and outputs=. Its export says: {error}"
         ) from error
-    runner = runner or (TrtRunner if not fails and has_gpu() else CpuRunner)
+    runner = runner or (CpuRunner if fails else default_runner())
     conversion = _Conversion(source, validators, runner, options | {"precision": precision})
     check = conversion if fails is None else _asking(fails)
 

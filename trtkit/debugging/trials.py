@@ -8,14 +8,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtkit.debugging.converting import QUANTISED, Variant, raise_by_name
+from trtkit.debugging.converting import Variant, raise_by_name
 from trtkit.graph.partition import Part, extract
 from trtkit.graph.program import Step
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.onnx.editing import name_of, reads, written
 from trtkit.onnx.origins import chief_origin
 from trtkit.onnx.packing import pack
-from trtkit.precision.marks import raise_node, raised_nodes
+from trtkit.precision.marks import raise_node
+from trtkit.precision.names import QUANTISED
 from trtkit.precision.plan import PrecisionPlan
 from trtkit.trt.library import find_tensorrt
 
@@ -32,7 +33,6 @@ class Rehearsal:
         self._precision = conversion.precision
         self._parts = {step: self._part(step) for step in self._saved.program.steps if step.plan is not None}
         plan = PrecisionPlan(self._model, self._precision, find_tensorrt())
-        self._in_fp32 = plan.in_fp32
         for node in self._model.graph:  # so that no trial need ask TensorRT what it can quantise
             if node.name in plan.in_fp16:
                 raise_node(node, "FP16", plan.in_fp16[name_of(node)])
@@ -49,8 +49,6 @@ class Rehearsal:
         try:
             raise_by_name(model, {name: (level, "on trial") for name, level in raised.items()})
             plan = PrecisionPlan(model, self._precision)
-            # A node that stays only to spare casts would take the credit from the one that is needed.
-            plan.in_fp32 = self._in_fp32 | raised_nodes(model, "FP32")
             steps = tuple(self._step(step, plan) for step in self._saved.program.steps)
         finally:
             for node, marks in before.items():

@@ -12,15 +12,17 @@ from typing import Any
 from trtkit.compare.comparator import Comparator
 from trtkit.compare.findings import Failure
 from trtkit.compare.results import RunResults
-from trtkit.debugging.converting import QUANTISED, MakeRunner, Variant
-from trtkit.debugging.judging import first_failure, in_words, source_runner, spooled_feeds
+from trtkit.debugging.converting import Variant
+from trtkit.debugging.judging import first_failure, in_words, spooled_feeds
 from trtkit.debugging.search import needed, pruned
 from trtkit.debugging.trials import Rehearsal
 from trtkit.display import counted
 from trtkit.errors import ConversionError, RunError
 from trtkit.graph.trt_graph import TrtGraph
+from trtkit.precision.names import QUANTISED
 from trtkit.progress import progress
 from trtkit.runners.base import Runner
+from trtkit.runners.choice import MakeRunner, source_runner
 from trtkit.runners.converted import CpuRunner, TrtRunner, has_gpu
 from trtkit.tensors import Arrays
 

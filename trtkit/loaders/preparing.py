@@ -17,7 +17,7 @@ from trtkit.files import PathLike, as_path
 from trtkit.loaders.base import Loader
 from trtkit.loaders.onnx import as_onnx, check_model_source
 from trtkit.loaders.tf import with_tf_loader
-from trtkit.precision.names import as_precision
+from trtkit.precision.names import QUANTISED, as_precision
 from trtkit.tensors import Arrays, TensorSpec, as_names, by_public_name
 from trtkit.tf.graph import TfGraph
 from trtkit.watch import watch_path
@@ -67,7 +67,7 @@ class Preparing(Loader[T]):
 
     @property
     def _quantizes(self) -> bool:
-        return self.precision in ("INT8", "FP8")
+        return self.precision in QUANTISED
 
     def _needs_data(self) -> OptionError:
         return OptionError(f"{self.precision} needs sample feeds to calibrate on. Pass data=, or saved scales=.")
@@ -106,7 +106,7 @@ class Preparing(Loader[T]):
         for node, pattern in matching(model, self.keep_fp16, "keep_fp16"):
             raise_node(node, "FP16", f"keep_fp16 names {pattern!r}")
         shapes = {name: spec.shape or () for name, spec in inputs.items()}
-        if self.data is not None and self.precision in ("FP16", "INT8", "FP8"):
+        if self.data is not None and self.precision in ("FP16", *QUANTISED):
             try:
                 mark_ranges(model, shapes, self._feeds(inputs))
             except RunError as error:  # such as for a plugin

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from trtkit.compare.comparator import Validators, as_comparator
 from trtkit.data import Data
-from trtkit.debugging.converting import MakeRunner, check_options, options_of
-from trtkit.debugging.judging import Validators, as_comparator, check_runner
+from trtkit.debugging.converting import check_options, options_of
 from trtkit.errors import OptionError
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.loaders.base import Loader
 from trtkit.loaders.conversion import CreateTrtGraph
 from trtkit.loaders.onnx import check_model_source, resolve_model
+from trtkit.runners.choice import MakeRunner, check_runner
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)

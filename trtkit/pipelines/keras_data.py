@@ -8,15 +8,11 @@ from typing import Any
 import numpy as np
 
 from trtkit.data import iterate_feeds
-from trtkit.optional import is_instance
+from trtkit.optional import is_tf_dataset
 from trtkit.tensors import TensorSpec
 from trtkit.tf.runtime import tf
 
 _BATCH = 32
-
-
-def _is_dataset(data: object) -> bool:
-    return is_instance(data, "tensorflow", "data.Dataset")
 
 
 def _samples(data: Any) -> Any:
@@ -28,7 +24,7 @@ def _samples(data: Any) -> Any:
 
 def signature_of(data: Any) -> Any:
     """For a model that does not state its inputs; `None` if the data does not either."""
-    if _is_dataset(data):
+    if is_tf_dataset(data):
         x = data.element_spec[0] if isinstance(data.element_spec, tuple) else data.element_spec
     elif (x := _samples(data)) is None:
         return None
@@ -42,7 +38,7 @@ def signature_of(data: Any) -> Any:
 
 def as_feeds(data: Any, inputs: Mapping[str, TensorSpec]) -> Any:
     """Arrays are cut into batches, and numbers take their input's dtype. Other kinds of data stay as they are."""
-    if _is_dataset(data):
+    if is_tf_dataset(data):
         return _Cast(data, inputs)
     if (x := _samples(data)) is None:
         return data

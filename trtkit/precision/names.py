@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from trtkit.errors import OptionError
 
 PRECISIONS = ("FP32", "TF32", "FP16", "BF16", "INT8", "FP8")  # from the finest to the coarsest
+QUANTISED = ("INT8", "FP8")
 
 
 def as_precision(precision: object) -> str:

@@ -7,12 +7,16 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from trtkit.cutoffs import Cutoffs
 from trtkit.errors import OptionError, RunError
 from trtkit.feeds import Feed, FeedChecker
 from trtkit.tensors import Arrays, Shape, ShapeRange, TensorSpec
+
+if TYPE_CHECKING:
+    from trtkit.graph.report import Report
+    from trtkit.runners.spans import Span
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Activation:
     start: Callable[[Arrays], Callable[[], Arrays]] | None = None
     cutoffs: Cutoffs | None = None
     planned_shapes: Mapping[str, tuple[ShapeRange, ...]] = field(default_factory=dict)
+    # For a runner of a converted graph: makes one call with each part timed, and gives the report that they refer to.
+    trace: Callable[[Arrays], tuple[Report, list[Span]]] | None = None
 
 
 class Runner(abc.ABC):
@@ -119,6 +125,12 @@ class Runner(abc.ABC):
         if self._active().start is None:
             return (self.infer(feed) for feed in feeds)  # `map` would end quietly on a model's StopIteration
         return self._overlapped(feeds)
+
+    def trace(self, feed: Feed) -> tuple[Report, list[Span]]:
+        """One call with each part timed, as `profile` needs it."""
+        if (trace := self._active().trace) is None:
+            raise RunError(f"{self.name} has no segments to time. Profile a TrtRunner or a CpuRunner.")
+        return trace(self._check(feed))
 
     def _overlapped(self, feeds: Iterable[Feed]) -> Iterator[Arrays]:
         started = map(self._start, feeds)

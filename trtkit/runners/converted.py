@@ -47,7 +47,18 @@ class _GraphRunner(Runner):
         planned, cutoffs = graph.program.shapes, graph.program.cutoffs
         typical = {name: ranges[0].opt for name, ranges in planned.items()}
         check, start = FeedChecker(graph.accepts), pipeline.start if self._works_in_background else None
-        return Activation(graph.inputs, graph.outputs, pipeline.run, precision, typical, check, start, cutoffs, planned)
+        return Activation(
+            graph.inputs,
+            graph.outputs,
+            pipeline.run,
+            precision,
+            typical,
+            check,
+            start,
+            cutoffs,
+            planned,
+            pipeline.trace,
+        )
 
 
 class TrtRunner(_GraphRunner):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
@@ -11,6 +12,7 @@ from trtkit.graph.program import Program, Step
 from trtkit.graph.trt_graph import MOST_NEW_SHAPES, TrtGraph
 from trtkit.mapped import PackedModel
 from trtkit.onnx.session import Session
+from trtkit.runners.spans import Span
 from trtkit.tensors import Arrays, Shape, ShapeRange, public_name
 from trtkit.trt.library import find_tensorrt
 
@@ -156,6 +158,14 @@ class _OpenProgram:
             self.close()
             raise
 
+    def trace(self, feed: Arrays) -> list[Span]:
+        values, spans = dict(feed), []
+        for index, (step, executor, _) in enumerate(self._steps):
+            began = time.perf_counter()
+            values.update(executor.start({name: values[name] for name in step.inputs})())
+            spans.append(Span(index, "run", "", time.perf_counter() - began))
+        return spans
+
     def start(self, feed: Arrays) -> Pending:
         values = dict(feed)
         for name in self._numbered_inputs:
@@ -198,6 +208,10 @@ class Pipeline:
 
     def run(self, feed: Arrays) -> Arrays:
         return self.start(feed)()
+
+    def trace(self, feed: Arrays) -> tuple[Any, list[Span]]:
+        self.run(feed)
+        return self._graph.report, self._last[1].trace(feed)
 
     def start(self, feed: Arrays) -> Pending:
         shapes = tuple([feed[name].shape for name in self._names])

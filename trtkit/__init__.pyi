@@ -37,6 +37,11 @@ from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
 from .loaders.precision import ConvertPrecision
 from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction, SaveGraph
 from .loaders.tuning import TunePrecision
+from .measuring.benchmark_report import Benchmark, Timing
+from .measuring.benchmarking import benchmark
+from .measuring.profile_report import Profile
+from .measuring.profiling import profile
+from .measuring.segment_time import LayerTime, SegmentTime
 from .pipelines.conversion import assert_converts, check_conversion, keras_callback
 from .runners.base import Activation, Runner
 from .runners.converted import CpuRunner, TrtRunner, has_gpu
@@ -48,6 +53,7 @@ from .tf.graph import TfGraph
 
 __all__ = [
     "Activation",
+    "Benchmark",
     "Check",
     "Comparator",
     "Comparison",
@@ -67,6 +73,7 @@ __all__ = [
     "FunctionRunner",
     "ImageFolder",
     "LayerComparison",
+    "LayerTime",
     "LoadCheckpoint",
     "LoadEngine",
     "LoadFrozenGraph",
@@ -85,6 +92,7 @@ __all__ = [
     "OnnxFromTf",
     "OnnxRunner",
     "OptionError",
+    "Profile",
     "Reduction",
     "Report",
     "RunError",
@@ -95,11 +103,13 @@ __all__ = [
     "SaveOnnx",
     "SaveTrtGraph",
     "Segment",
+    "SegmentTime",
     "ShapeError",
     "ShapeRange",
     "TensorSpec",
     "TfGraph",
     "TfRunner",
+    "Timing",
     "Tolerance",
     "TopK",
     "TrtGraph",
@@ -109,9 +119,11 @@ __all__ = [
     "Validator",
     "__version__",
     "assert_converts",
+    "benchmark",
     "check_conversion",
     "compare_layers",
     "has_gpu",
     "keras_callback",
+    "profile",
     "reduce_failure",
 ]

@@ -1,0 +1,1 @@
+"""How fast a model runs, and where its time goes."""

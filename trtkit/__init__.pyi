@@ -35,6 +35,7 @@ from .loaders.conversion import CreateTrtGraph
 from .loaders.graph import LoadEngine, LoadPlugins, LoadTrtGraph, SaveEngines, SaveTrtGraph
 from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
 from .loaders.precision import ConvertPrecision
+from .loaders.surgery import EditGraph, ExtractSubgraph, FoldConstants, InferShapes, MarkOutputs, SetInputShapes
 from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction, SaveGraph
 from .loaders.tuning import TunePrecision
 from .measuring.benchmark_report import Benchmark, Timing
@@ -66,12 +67,16 @@ __all__ = [
     "Cutoffs",
     "DataLoader",
     "Detections",
+    "EditGraph",
+    "ExtractSubgraph",
     "Failure",
     "Fallback",
     "FeedError",
     "FileError",
+    "FoldConstants",
     "FunctionRunner",
     "ImageFolder",
+    "InferShapes",
     "LayerComparison",
     "LayerTime",
     "LoadCheckpoint",
@@ -84,6 +89,7 @@ __all__ = [
     "LoadTfFunction",
     "LoadTrtGraph",
     "Loader",
+    "MarkOutputs",
     "MissingPackageError",
     "NoEngineError",
     "NoGpuError",
@@ -104,6 +110,7 @@ __all__ = [
     "SaveTrtGraph",
     "Segment",
     "SegmentTime",
+    "SetInputShapes",
     "ShapeError",
     "ShapeRange",
     "TensorSpec",

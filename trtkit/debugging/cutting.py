@@ -12,7 +12,7 @@ from onnx_ir.passes import common
 
 from trtkit.errors import ShapeError
 from trtkit.graph.partition import Part, extract, make_part
-from trtkit.onnx.editing import editable_copy, name_of, reads, written
+from trtkit.onnx.editing import editable_copy, name_of, reads, upstream, written
 from trtkit.onnx.packing import pack
 from trtkit.onnx.propagate import Propagation
 from trtkit.onnx.session import Session
@@ -68,14 +68,9 @@ class Cutter:
         """From the inputs of `case` where they suffice, so that less is run as it shrinks."""
         known = self.whole.feed | case.feed
         missing = tuple(value for value in values if public_name(name_of(value)) not in known)
-        wanted, nodes = set(missing), []
-        for node in reversed(self._model.graph):
-            if not wanted.isdisjoint(node.outputs):
-                nodes.append(node)
-                wanted |= {value for value in reads(node) if public_name(name_of(value)) not in known}
-        if not nodes:
+        if not (nodes := upstream(self._model.graph, missing, lambda value: public_name(name_of(value)) in known)):
             return known
-        part = make_part(nodes[::-1], in_engine=False)
+        part = make_part(nodes, in_engine=False)
         session = Session(pack(extract(self._model, Part(False, part.nodes, part.inputs, missing))), brief_use=True)
         results = session.run({name: known[public_name(name)] for name in part.names[0]})
         return known | {public_name(name): array for name, array in results.items()}
@@ -83,9 +78,4 @@ class Cutter:
 
 def ancestry(nodes: Sequence[ir.Node]) -> list[ir.Node]:
     """The last of these nodes, and those of them that it depends on."""
-    wanted, found = set(reads(nodes[-1])), [nodes[-1]]
-    for node in reversed(nodes[:-1]):
-        if not wanted.isdisjoint(node.outputs):
-            found.append(node)
-            wanted.update(reads(node))
-    return found[::-1]
+    return upstream(nodes, nodes[-1].outputs)

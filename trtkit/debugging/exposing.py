@@ -7,7 +7,6 @@ construction. Names alone prove nothing: tf2onnx leaves a name on a tensor whose
 from __future__ import annotations
 
 import dataclasses
-import graphlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -109,29 +108,26 @@ class Exposer:
         return model
 
     def _in_tensorflow(self, lowered: ir.Model) -> Iterator[_Found]:
+        from trtkit.surgery.tf_ends import in_order
         from trtkit.tf.runtime import import_structure
 
         groups: dict[Origin, list[tuple[ir.Node, set[Origin]]]] = {}
         for node in lowered.graph:
             for origin in (group := set(origins(node))):
                 groups.setdefault(origin, []).append((node, group))
-        inputs, nesting = set(map(producer, self._source.input_tensors.values())), dict[str, int]()
-        operands = {op: _operands(op) for op in import_structure(self._source.graph_def).get_operations()}
-        before = {op: [*(tensor.op for tensor in tensors), *op.control_inputs] for op, tensors in operands.items()}
-        for op in graphlib.TopologicalSorter(before).static_order():
-            outer = max((nesting.get(o.name, 0) for o in (*(t.op for t in op.inputs), *op.control_inputs)), default=0)
-            nesting[op.name] = outer + _nesting_step(op)
+        inputs = set(map(producer, self._source.input_tensors.values()))
+        for op, operands, is_nested in in_order(import_structure(self._source.graph_def)):
             nodes = groups.get(Origin(op.name, op.type), [])
             # One that nothing reads, such as a batch norm's statistics, may have no counterpart in ONNX.
             for tensor in (t for t in op.outputs if t.consumers() or t.name in self._source.output_tensors.values()):
                 users = {Origin(user.name, user.type) for user in _users(tensor)}
                 merged = not nodes or any(not users.isdisjoint(group) for _, group in nodes)
-                unfit = _NESTED if nesting[op.name] > 0 else _MERGED if merged else None
+                unfit = _NESTED if is_nested else _MERGED if merged else None
                 unfit = unfit if tensor.dtype.is_floating else _NO_FLOATS
                 if not unfit:
                     shape = None if tensor.shape.rank is None else tuple(tensor.shape.as_list())
                     self._specs[tensor.name] = TensorSpec(tensor.dtype.base_dtype.as_numpy_dtype().dtype, shape)
-                sources = [""] if op.name in inputs else [t.name for t in operands[op]]
+                sources = [""] if op.name in inputs else [t.name for t in operands]
                 selects = op.type == "Where" or any(word in op.type for word in _SELECTING)
                 yield _Found(tensor.name, op.type, sources, selects, unfit, nodes[-1][0].outputs[0] if nodes else None)
 
@@ -151,24 +147,9 @@ def _in_onnx(source: onnx.ModelProto, lowered: ir.Model) -> Iterator[_Found]:
             yield _Found(name, node.op_type, sources, node.op_type in _SELECTING, unfit, result)
 
 
-def _operands(op: Any) -> list[Any]:
-    """With TF1's loops cut open: what a turn hands on leads to the loop's exit, not back to its start."""
-    if op.type == "Exit":
-        merge = op.inputs[0].op.inputs[0].op
-        return [*op.inputs, *merge.inputs]
-    return [tensor for tensor in op.inputs if tensor.op.type != "NextIteration"]
-
-
 def _users(tensor: Any) -> Iterator[Any]:
     for user in tensor.consumers():
         yield from _users(user.outputs[0]) if user.type == "Identity" else [user]
-
-
-def _nesting_step(op: Any) -> int:
-    """Into or out of one of TF1's loops or branches, whose tensors cannot be fetched."""
-    if any(tensor.op.type in ("NextIteration", "LoopCond") for tensor in op.inputs):
-        return 0
-    return {"Enter": 1, "Switch": 1, "Exit": -1, "Merge": -1}.get(op.type, 0)
 
 
 def _size(value: ir.Value | None, bounds: TensorBounds) -> int | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,28 @@ def nested_nodes(node: ir.Node) -> Iterator[ir.Node]:
 
 def reads(node: ir.Node) -> list[ir.Value]:
     """The values of its own graph that a node needs, those that its bodies capture included."""
+    return [value for value in needs(node) if value.graph is node.graph]
+
+
+def needs(node: ir.Node) -> list[ir.Value]:
+    """As `reads`, and for a node in a body also the values of the graphs around it."""
+    if not (bodies := subgraphs(node)):
+        return list(dict.fromkeys(value for value in node.inputs if value is not None))
+    inside = {graph for body in bodies for graph in (body, *body.subgraphs())}
     found = (value for inner in nested_nodes(node) for value in inner.inputs if value is not None)
-    return list(dict.fromkeys(value for value in found if value.graph is node.graph))
+    return list(dict.fromkeys(value for value in found if value.graph not in inside))
+
+
+def upstream(
+    nodes: Sequence[ir.Node], values: Iterable[ir.Value], is_given: Callable[[ir.Value], bool] = lambda _: False
+) -> list[ir.Node]:
+    """Those of these sorted nodes that it takes to compute the values."""
+    wanted, found = {value for value in values if not is_given(value)}, []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(node.outputs):
+            found.append(node)
+            wanted.update(value for value in needs(node) if not is_given(value))
+    return found[::-1]
 
 
 def written(node: ir.Node) -> list[ir.Value]:
@@ -149,10 +170,14 @@ def discard(node: ir.Node) -> None:
 
 
 def remove_unused(model: ir.Model) -> None:
-    for node in reversed(model.graph):
+    discard_unused(model.graph)
+    common.RemoveUnusedNodesPass()(model)
+
+
+def discard_unused(graph: ir.Graph) -> None:
+    for node in reversed(graph):
         if not any(value.uses() or value.is_graph_output() for value in node.outputs):
             discard(node)
-    common.RemoveUnusedNodesPass()(model)
 
 
 def name_ends(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
@@ -175,29 +200,42 @@ def name_ends(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) ->
     common.NameFixPass()(model)
 
 
-def editable_copy(model_or_parts: onnx.ModelProto | Parted) -> ir.Model:
-    """A copy in the form that passes rely on: sorted, with no functions but trtkit's own, and with unique names."""
-    proto, weights = model_or_parts if isinstance(model_or_parts, Parted) else Parted.of(model_or_parts)
+def inline_functions(model: ir.Model) -> None:
+    """All but trtkit's own."""
+    known = model.opset_imports.get(OWN_DOMAIN) == OWN_VERSION  # a later trtkit's are taken as any others
+    if model.functions:
+        common.InlinePass(criteria=lambda function: not (known and function.domain == OWN_DOMAIN))(model)
+
+
+@contextlib.contextmanager
+def reporting_malformed() -> Iterator[None]:
     try:
-        # onnx-ir writes a tensor's new name through to the proto that it came from.
-        copy = onnx.ModelProto()
-        copy.CopyFrom(proto)
-        model = Parted(copy, weights).to_ir()
-        known = model.opset_imports.get(OWN_DOMAIN) == OWN_VERSION  # a later trtkit's are taken as any others
-        inline = common.InlinePass(criteria=lambda function: not (known and function.domain == OWN_DOMAIN))
-        for step in (inline, common.RemoveInitializersFromInputsPass(), common.TopologicalSortPass()):
-            step(model)
+        yield
     except Exception as error:  # onnx-ir wraps whatever it meets in a malformed model
         raise ConversionError(
             f"The ONNX model is malformed: {brief(error.__cause__ or error)} Check it with onnx.checker."
         ) from error
-    for node in model.graph.all_nodes():
-        node.name = node.name or next((public_name(name_of(value)) for value in written(node)), node.op_type)
-        for value in node.inputs:
-            if value is not None and value.graph is None:
-                raise ConversionError(
-                    f"The ONNX model is malformed: nothing computes {value.name!r}. Check it with onnx.checker."
-                )
+
+
+def check_computed(node: ir.Node) -> None:
+    for value in node.inputs:
+        if value is not None and value.graph is None:
+            raise ValueError(f"nothing computes {value.name!r}.")
+
+
+def editable_copy(model_or_parts: onnx.ModelProto | Parted) -> ir.Model:
+    """A copy in the form that passes rely on: sorted, with no functions but trtkit's own, and with unique names."""
+    proto, weights = model_or_parts if isinstance(model_or_parts, Parted) else Parted.of(model_or_parts)
+    with reporting_malformed():
+        # onnx-ir writes a tensor's new name through to the proto that it came from.
+        copy = onnx.ModelProto()
+        copy.CopyFrom(proto)
+        model = Parted(copy, weights).to_ir()
+        for step in (inline_functions, common.RemoveInitializersFromInputsPass(), common.TopologicalSortPass()):
+            step(model)
+        for node in model.graph.all_nodes():
+            node.name = node.name or next((public_name(name_of(value)) for value in written(node)), node.op_type)
+            check_computed(node)
     model.ir_version = max(model.ir_version, 4)  # before 4, weights had to be inputs too
     inputs, outputs = ([public_name(name_of(v)) for v in ends] for ends in (model.graph.inputs, model.graph.outputs))
     name_ends(model, inputs, outputs)

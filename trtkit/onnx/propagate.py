@@ -19,7 +19,7 @@ from trtkit.onnx.editing import (
     helper_node,
     is_op,
     name_of,
-    reads,
+    needs,
     replace_value,
     static_shape,
     subgraphs,
@@ -29,12 +29,12 @@ from trtkit.onnx.inline import inline_if_settled
 from trtkit.onnx.opaque import is_tensorflow
 from trtkit.onnx.origins import describe
 from trtkit.onnx.session import Session, open_session
-from trtkit.tensors import Array
+from trtkit.tensors import Array, Arrays
 
 # Random ops must draw anew, and TensorRT needs to see quantisation.
-_NEVER_EVALUATED = {
+NEVER_EVALUATED = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"),
-    *("Dropout", "QuantizeLinear", "DequantizeLinear", "Loop", "Scan", "If"),
+    *("Dropout", "QuantizeLinear", "DequantizeLinear"),
 }
 _WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
 _PICKING = ("Cast", "Identity", "Slice", "Gather", "Squeeze", "Unsqueeze")
@@ -82,11 +82,10 @@ class Propagation:
         return results
 
     def annotate(self, node: ir.Node) -> Sequence[ir.Value]:
-        _infer(self.model, node)
+        infer(self.model, node)
         arrays = _follow_sizes(self.model, node, self._partly_known) or evaluate(self.model, node, {})
         for value, array in zip(written(node), arrays or (), strict=False):
-            value.const_value = ir.tensor(array, name=value.name)
-            value.dtype, value.shape = value.const_value.dtype, ir.Shape(array.shape)
+            set_content(value, array)
         return node.outputs
 
     def copy(self, before: ir.Node, value: ir.Value) -> ir.Value:
@@ -131,13 +130,19 @@ def probe(
     return replaced | ir.convenience.create_value_mapping(copy.graph, include_subgraphs=False)
 
 
-def _infer(model: ir.Model, node: ir.Node) -> None:
+def set_content(value: ir.Value, array: Array) -> None:
+    value.const_value = ir.tensor(array, name=value.name)
+    value.dtype, value.shape = value.const_value.dtype, ir.Shape(array.shape)
+
+
+def infer(model: ir.Model, node: ir.Node) -> bool:
+    """Annotate the results, and tell whether any rule applied."""
     if is_tensorflow(node):
         from trtkit.tf.piece import annotate
 
         annotate(node)
-        return
-    known = all(value.type is not None for value in reads(node))
+        return True
+    known = all(value.type is not None for value in needs(node))
     version = model.opset_imports.get(node.domain, 1)
     inferred: dict[str, onnx.TypeProto] = {}
     if known and onnx.defs.has(node.op_type, version, node.domain):
@@ -154,6 +159,7 @@ def _infer(model: ir.Model, node: ir.Node) -> None:
         # A stated shape may be stale, so it counts only where inference is known to give up.
         value.shape = _merged(shape, value.shape if subgraphs(node) else None)
     _check_sizes(node)
+    return bool(inferred)
 
 
 def _merged(inferred: ir.Shape | None, stated: ir.Shape | None) -> ir.Shape | None:
@@ -172,14 +178,14 @@ def _own_name(size: int | ir.SymbolicDim) -> str | None:
 def _infer_with_onnx(model: ir.Model, node: ir.Node, schema: onnx.defs.OpSchema) -> dict[str, onnx.TypeProto]:
     operands = {
         name_of(value): ir.serde.serialize_tensor(value.const_value)
-        for value in reads(node)
+        for value in needs(node)
         if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_OPERAND
     }
     try:
         return onnx.shape_inference.infer_node_outputs(
             schema,
             ir.serde.serialize_node(node),
-            {name_of(value): ir.serde.serialize_value(value).type for value in reads(node)},
+            {name_of(value): ir.serde.serialize_value(value).type for value in needs(node)},
             operands,
             opset_imports=_opsets(model),
             ir_version=model.ir_version,
@@ -187,13 +193,13 @@ def _infer_with_onnx(model: ir.Model, node: ir.Node, schema: onnx.defs.OpSchema)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         # A branch that does not suit these shapes may never be taken.
         if "[ShapeInferenceError]" in str(error) and not subgraphs(node):
-            raise _conflict(node, brief(str(error).rpartition("[ShapeInferenceError]")[2])) from error
+            raise conflict(node, brief(str(error).rpartition("[ShapeInferenceError]")[2])) from error
         return {}
 
 
 def _infer_selection(node: ir.Node) -> dict[str, onnx.TypeProto]:
     """For `SelectBoxes`, whose sizes ONNX cannot see through its function's branches."""
-    boxes, total = reads(node)[0].shape, constant_of(node.inputs[4])
+    boxes, total = needs(node)[0].shape, constant_of(node.inputs[4])
     batch = boxes[0] if boxes and isinstance(boxes[0], int) else None
     table = [batch, None if total is None else int(total)]
     integer, real = onnx.TensorProto.INT64, onnx.TensorProto.FLOAT
@@ -205,7 +211,7 @@ def _infer_with_onnxruntime(model: ir.Model, node: ir.Node) -> dict[str, onnx.Ty
     """For the ops that ONNX Runtime adds to the standard."""
     inferred = {}
     with contextlib.suppress(RunError):
-        for output in open_session(_alone(model, node), brief_use=True).get_outputs():
+        for output in open_session(alone(model, node), brief_use=True).get_outputs():
             if output.type.startswith("tensor("):
                 dtype = onnx.TensorProto.DataType.Value(output.type[len("tensor(") : -1].upper())
                 # It gives [] both for a scalar and for an unknown rank.
@@ -222,23 +228,23 @@ def _check_sizes(node: ir.Node) -> None:
         return
     if node.op_type == "Reshape":
         if math.prod(before) != math.prod(after):
-            raise _conflict(node, f"it reshapes to {after}")
+            raise conflict(node, f"it reshapes to {after}")
     elif min(after[2:]) < 1:
-        raise _conflict(node, "its window is larger than its input")
+        raise conflict(node, "its window is larger than its input")
     elif node.op_type == "Conv" and node.inputs[1] is not None and (weights := static_shape(node.inputs[1])):
         channels = weights[1] * node.attributes.get_int("group", 1)
         if before[1] != channels:
-            raise _conflict(node, f"it takes {channels} channels")
+            raise conflict(node, f"it takes {channels} channels")
 
 
-def _conflict(node: ir.Node, cause: str) -> ShapeError:
-    shapes = ", ".join(str(value.shape) for value in reads(node))
+def conflict(node: ir.Node, cause: str) -> ShapeError:
+    shapes = ", ".join(str(value.shape) for value in needs(node))
     return ShapeError(f"node {describe(node)} cannot take inputs of shapes {shapes}: {cause.rstrip('.')}")
 
 
 def evaluate(model: ir.Model, node: ir.Node, stand_ins: Mapping[ir.Value, Array]) -> list[Array] | None:
-    operands = {name_of(value): value.const_value for value in reads(node) if value not in stand_ins}
-    if node.domain or node.op_type in _NEVER_EVALUATED or None in operands.values():
+    operands = {name_of(value): value.const_value for value in needs(node) if value not in stand_ins}
+    if node.domain or node.op_type in NEVER_EVALUATED or subgraphs(node) or None in operands.values():
         return None
     if not all(isinstance(value.type, ir.TensorType) for value in written(node)):
         return None
@@ -247,8 +253,12 @@ def evaluate(model: ir.Model, node: ir.Node, stand_ins: Mapping[ir.Value, Array]
     size = sum(math.prod(static_shape(value) or ()) for value in written(node))
     if operands and size > sum(array.size for array in arrays.values()) + _MOST_GROWTH:
         return None
+    return run_alone(model, node, arrays)
+
+
+def run_alone(model: ir.Model, node: ir.Node, arrays: Arrays) -> list[Array] | None:
     try:
-        results = list(Session(_alone(model, node), brief_use=True).run(arrays).values())
+        results = list(Session(alone(model, node), brief_use=True).run(arrays).values())
     except RunError:
         return None  # the node stays, and its backend decides
     return None if any(result.dtype.kind == "O" for result in results) else results
@@ -256,11 +266,11 @@ def evaluate(model: ir.Model, node: ir.Node, stand_ins: Mapping[ir.Value, Array]
 
 def _follow_sizes(model: ir.Model, node: ir.Node, partly_known: dict[ir.Value, Array]) -> list[Array] | None:
     """Track a shape with open sizes through the ops that pick from it, until what is left is known."""
-    if is_op(node, "Shape", "Size") and (shape := reads(node)[0].shape) is not None:
+    if is_op(node, "Shape", "Size") and (shape := needs(node)[0].shape) is not None:
         sizes = list(shape)[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
         arrays: list[Array] | None = [np.array([size if isinstance(size, int) else _OPEN for size in sizes], np.int64)]
     elif is_op(node, *_PICKING) and node.inputs[0] in partly_known and node.outputs[0].dtype in _SIZE_TYPES:
-        arrays = evaluate(model, node, {reads(node)[0]: partly_known[reads(node)[0]]})
+        arrays = evaluate(model, node, {needs(node)[0]: partly_known[needs(node)[0]]})
     else:
         return None
     if arrays is not None and (arrays[0] == _OPEN).any():
@@ -270,15 +280,15 @@ def _follow_sizes(model: ir.Model, node: ir.Node, partly_known: dict[ir.Value, A
     return [np.asarray(arrays[0].prod())] if arrays and node.op_type == "Size" else arrays
 
 
-def _alone(model: ir.Model, node: ir.Node) -> PackedModel:
+def alone(model: ir.Model, node: ir.Node) -> PackedModel:
     graph = onnx.helper.make_graph(
         [ir.serde.serialize_node(node)],
         "node",
-        [ir.serde.serialize_value(value) for value in reads(node)],
+        [ir.serde.serialize_value(value) for value in needs(node)],
         [onnx.ValueInfoProto(name=value.name) for value in written(node)],
     )
-    alone = onnx.helper.make_model(graph, opset_imports=_opsets(model), ir_version=model.ir_version)
-    return PackedModel(alone.SerializeToString())
+    proto = onnx.helper.make_model(graph, opset_imports=_opsets(model), ir_version=model.ir_version)
+    return PackedModel(proto.SerializeToString())
 
 
 def _opsets(model: ir.Model) -> list[onnx.OperatorSetIdProto]:

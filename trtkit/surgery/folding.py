@@ -1,0 +1,59 @@
+"""Fold constants in every graph of a model, under the names that the tensors had."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from trtkit.onnx.editing import constant_of, discard, inline_functions, is_op, replace_value, subgraphs, written
+from trtkit.onnx.fold import remove_copies, replace_with_constant
+from trtkit.onnx.inline import copy_body
+from trtkit.surgery.draft import clean, own_values
+from trtkit.surgery.inference import Inference
+
+
+def fold(model: ir.Model, most_growth: int) -> None:
+    inline_functions(model)
+    common.RemoveInitializersFromInputsPass()(model)
+    clean(model)
+    graphs = [model.graph, *model.graph.subgraphs()]
+    stated = {value: (value.type, value.shape) for graph in graphs for value in own_values(graph)}
+    ends = {graph: [stated.get(value) for value in graph.outputs] for graph in graphs}
+    walk = Inference(model, most_growth=most_growth, weights=True)
+    walk.run(v for node in model.graph if is_op(node, "Shape", "Size") or subgraphs(node) for v in node.outputs)
+    _replace_known(walk, list(model.graph))
+    clean(model)
+    for graph in (model.graph, *model.graph.subgraphs()):
+        remove_copies(graph)
+    for graph in (model.graph, *model.graph.subgraphs()):  # the walk's symbols mean nothing outside it
+        stated |= {value: end for value, end in zip(graph.outputs, ends.get(graph, ()), strict=False) if end}
+        for value in own_values(graph):
+            kept = value.type if value.is_graph_input() or value.is_graph_output() else None
+            value.type, value.shape = stated.get(value, (kept, None))
+    if len(graphs) > 1:
+        common.NameFixPass()(model)
+
+
+def _replace_known(walk: Inference, nodes: list[ir.Node]) -> None:
+    for node in nodes:
+        results = written(node)
+        if all(value.const_value is not None for value in results):
+            for value in results:
+                _store(node, value)
+        elif is_op(node, "If") and (condition := constant_of(node.inputs[0])) is not None:
+            branch = copy_body(node, "then_branch" if condition.item() else "else_branch", [])
+            for old, new in zip(node.outputs, branch.annotated(walk.annotate), strict=True):
+                replace_value(old, new)
+            discard(node)
+            _replace_known(walk, [*branch.nodes, *branch.ends])
+        else:
+            for body in subgraphs(node):
+                _replace_known(walk, list(body))
+
+
+def _store(node: ir.Node, value: ir.Value) -> None:
+    name, is_output = value.name, value.is_graph_output()
+    lasting = any(result.const_value is None for user in value.consumers() for result in written(user))
+    if (is_output or lasting) and (array := constant_of(value)) is not None:
+        constant = replace_with_constant(node, value, array)
+        constant.name = constant.name if is_output else name

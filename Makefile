@@ -3,7 +3,7 @@ PYTHON ?= python3
 TENSORRT ?= rtx
 BIN := .venv/bin
 
-.PHONY: demo test benchmark benchmark-comparing benchmark-detectors
+.PHONY: demo test reference benchmark benchmark-comparing benchmark-detectors
 
 demo: .venv/installed-$(TENSORRT)-demo
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,9 @@ test: .venv/installed-$(TENSORRT)-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+reference: .venv/installed-$(TENSORRT)-dev
+	$(BIN)/python -m scripts.reference
 
 benchmark: .venv/installed-$(TENSORRT)-dev
 	$(BIN)/python -m benchmarks.export build/models

@@ -13,7 +13,7 @@ class TrtkitError(Exception):
 
 
 class OptionError(TrtkitError, ValueError):
-    """An argument is not valid."""
+    """An argument is not valid, or names something unknown."""
 
 
 class MissingPackageError(TrtkitError, ImportError):
@@ -37,7 +37,7 @@ class ShapeError(TrtkitError, ValueError):
 
 
 class FeedError(TrtkitError, ValueError):
-    """A feed does not match the model's inputs."""
+    """A feed has a wrong name, type, rank or size for the model's inputs."""
 
 
 class RunError(TrtkitError):
@@ -49,7 +49,7 @@ class NoGpuError(RunError):
 
 
 class ComparisonError(TrtkitError, AssertionError):
-    """A comparison failed."""
+    """A comparison failed; `raise_if_failed()` raises it, with the report as its message."""
 
 
 def listing(names: Iterable[object]) -> str:

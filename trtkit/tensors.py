@@ -22,7 +22,12 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """A tensor's type and shape. `None` stands for an unknown size, or for an unknown rank."""
+    """A tensor's type and shape.
+
+    Attributes:
+        dtype: A NumPy dtype, or anything that `numpy.dtype` takes.
+        shape: A tuple, with `None` for an unknown size; or `None` for an unknown rank.
+    """
 
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...] | None
@@ -36,6 +41,7 @@ class TensorSpec:
         return f"{self.dtype}{format_shape(self.shape)}"
 
     def admits(self, shape: Shape) -> bool:
+        """Whether an array of this shape fits."""
         if self.shape is None:
             return True
         return len(shape) == len(self.shape) and all(

@@ -77,6 +77,7 @@ class Comparator:
         """Activate the runners, and compare each with the first, one feed at a time.
 
         Args:
+            runners: Two or more, of which the first is the reference.
             data: An iterable of feeds, a `tf.data.Dataset`, a `DataLoader` or a path; by default `DataLoader()`.
             warm_up: Untimed calls of each runner on its first feed.
             isolate: Run each runner in its own process. A crash or an error there becomes a failure.

@@ -17,11 +17,12 @@ _FORMATS = {".json": "json", ".html": "html", ".xml": "junit"}
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """True only if every output was judged and passed. Prints as a table and renders in Jupyter.
+    """A comparison's result, true only if every output was judged and passed. Prints as a table and renders in Jupyter.
 
     Attributes:
         runners: Their names, the reference first.
         iterations: How many feeds were compared.
+        failures: Each `Failure`.
         timings: By runner, the seconds that each feed took.
         outputs: A summary of each output of each candidate.
         pictures: For a detector, a few images with both sides' boxes, those that failed first.
@@ -44,6 +45,7 @@ class Comparison:
         return _format("html").render_fragment(self)
 
     def to_json(self) -> str:
+        """The whole result, as strict JSON."""
         return _format("json").render(self)
 
     def save(self, path: PathLike) -> None:

@@ -109,7 +109,15 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Failure:
-    """`output` and `iteration` are `None` for a failure that concerns no single one."""
+    """One thing that a comparison found wrong.
+
+    Attributes:
+        output, iteration: The output's name and the feed's index; `None` if it concerns no single one.
+        validator: The name of the check that failed, such as `"Tolerance"`, or `"Crash"` for an isolated runner.
+        message: What is wrong, in one line.
+        runner: The name of the runner that it concerns.
+        details: The worst elements, statistics and a histogram, for the first ten of an output.
+    """
 
     output: str | None
     validator: str

@@ -28,6 +28,9 @@ _MOST_IN_MEMORY = 1 << 20
 class RunResults(Sequence[Arrays]):
     """A dict of outputs for each feed. They lie in a file, and each is read when it is asked for.
 
+    Args:
+        results: Outputs that you already have; `record` makes them with a runner.
+
     Attributes:
         runner, precision, cutoffs: The name and the facts of the runner that gave them.
     """

@@ -21,6 +21,7 @@ class TopK(ByPosition):
     """Fails unless the `k` largest values of each row are in the same places. Complex ones rank by magnitude.
 
     Attributes:
+        axis: The one along which the rows lie.
         ordered: Whether they must also come in the same order.
         margin: Places whose values in the reference differ by at most this may swap. Equal ones always may.
         min_share: The share of an output's rows that must agree.

@@ -20,7 +20,11 @@ from trtkit.tensors import Array, as_tensor_names
 
 @dataclass(frozen=True)
 class Validator(abc.ABC):
-    """`outputs` limits which outputs it judges."""
+    """The base class of what judges an output. A subclass implements `judge`.
+
+    Attributes:
+        outputs: The names of the outputs to judge; by default all.
+    """
 
     outputs: Sequence[str] | None = field(default=None, kw_only=True)
 

@@ -44,7 +44,7 @@ class Divergence:
 
 @dataclass(frozen=True, repr=False)
 class LayerComparison:
-    """True if no tensor diverges. Prints as a table, and renders in Jupyter with a plot.
+    """What `compare_layers` found: true if no tensor diverges. Prints as a table, and renders in Jupyter with a plot.
 
     Attributes:
         layers: The tensors that were compared, by depth.
@@ -52,6 +52,8 @@ class LayerComparison:
         outputs_pass: Whether the outputs are right while no tensor is exposed.
         bisected: Whether exposing many tensors hid the fault, so that `first` was found by exposing one at a time.
         left_out: How many tensors could not be paired, by reason.
+        steps: Those that were judged: `"export"`, `"engine"` or both.
+        precision, runner: The engines' precision, and the name of what ran them.
         emulated: Whether `CpuRunner` stood in for TensorRT.
     """
 

@@ -32,7 +32,9 @@ class CreateTrtGraph(Preparing[TrtGraph]):
     """An ONNX or TensorFlow model as TensorRT engines. Raises unless at least one engine is built.
 
     Args:
-        precision: `FP32`, `TF32`, `FP16`, `BF16`, `INT8` or `FP8`, in any letter case. The ends keep their types.
+        model: An ONNX model, a `TfGraph`, a Keras model, a `GraphDef` or a `tf.function`, or a loader of one.
+        precision: `FP32`, `TF32`, `FP16`, `BF16`, `INT8` or `FP8`, in any letter case. Inputs and outputs keep their
+            types.
         input_shapes: By input: a shape, a list of shapes or a `ShapeRange`. Without it, shapes come from
             the model, then from `data`, then from defaults: batch 1 and a wide range for other sizes.
         data: Sample feeds, of which the first 1,000 give the range of shapes, show what overflows FP16,
@@ -41,7 +43,7 @@ class CreateTrtGraph(Preparing[TrtGraph]):
         keep_fp16: The same, for what INT8 and FP8 must not quantise.
         calibration: How a tensor's range is chosen: `"max"`, `"percentile"`, `"entropy"` or `"mse"`.
         save_scales, scales: A file to write the calibration to, and one to read it from instead of calibrating.
-        minimum_segment_size: Smaller islands stay out of TensorRT. A model that converts whole is one
+        minimum_segment_size: Islands of fewer ONNX nodes stay out of TensorRT. A model that converts whole is one
             engine at any size.
         exclude: Op types, or patterns for node names, to keep out of TensorRT.
         lower: `False` turns the rewrites for TensorRT off.

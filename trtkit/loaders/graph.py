@@ -34,7 +34,7 @@ _log = logging.getLogger("trtkit")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SaveTrtGraph(Loader[TrtGraph]):
-    """Writes a `TrtGraph` as one file, and passes it on."""
+    """Writes a `TrtGraph` as one file at `path`, for `LoadTrtGraph`, and passes it on. Call it to write."""
 
     graph: Source[TrtGraph]
     path: PathLike
@@ -77,7 +77,10 @@ class LoadTrtGraph(Loader[TrtGraph]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SaveEngines(Loader[TrtGraph]):
-    """Writes segment N's engine as the plain plan `N.plan`, any standby as `N.standby.plan`, and passes it on."""
+    """Writes each engine into `folder` as a plain plan, and passes the graph on.
+
+    Segment N's is `N.plan`, and its standby, if it has one, `N.standby.plan`.
+    """
 
     graph: Source[TrtGraph]
     folder: PathLike
@@ -121,7 +124,12 @@ class LoadEngine(Loader[TrtGraph]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LoadPlugins(Loader[T]):
-    """Loads shared libraries of TensorRT plugins, then gives its source's value. They stay loaded, for builds too."""
+    """Loads shared libraries of TensorRT plugins, then gives its source's value. They stay loaded, for builds too.
+
+    Args:
+        source: What needs them, such as a `CreateTrtGraph` or a `LoadTrtGraph`.
+        libraries: The path of a `.so` file, or a list of them.
+    """
 
     source: Source[T]
     libraries: Sequence[PathLike] | PathLike

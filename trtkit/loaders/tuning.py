@@ -23,6 +23,8 @@ class TunePrecision(Loader[TrtGraph]):
     """A model in `precision`, with the fewest nodes raised above it that let it pass against its source on `data`.
 
     Args:
+        model: As for `CreateTrtGraph`.
+        data: Real feeds, as for `Comparator.run`. The result passes on each.
         validators: As for `Comparator`, or a `Comparator`.
         runner: Confirms and times the result; by default `TrtRunner`, if there is a GPU.
         options: Those of `CreateTrtGraph`.

@@ -55,6 +55,7 @@ def check_conversion(model: Any, data: Any = None, **options: Any) -> Comparison
     """Convert a TensorFlow or ONNX model, and compare the result with it.
 
     Args:
+        model: As for `CreateTrtGraph`.
         data: As for `Comparator.run`. It also gives the shapes to build for.
         options: `validators`, as a list or a `Comparator`; `runner`, by default `TrtRunner` if there is a GPU and
             else `CpuRunner`; and those of `CreateTrtGraph` and `Comparator.run`.
@@ -63,7 +64,7 @@ def check_conversion(model: Any, data: Any = None, **options: Any) -> Comparison
 
 
 def assert_converts(model: Any, data: Any = None, **options: Any) -> None:
-    """`check_conversion` as an assertion."""
+    """`check_conversion` as an assertion: it raises `ComparisonError` with the report if the check fails."""
     __tracebackhide__ = True  # pytest then points at the caller
     check_conversion(model, data, **options).raise_if_failed()
 
@@ -83,10 +84,11 @@ def keras_callback(
     Args:
         data: As for `Comparator.run`, or as `validation_data` for `fit`.
         every: How many epochs lie between two checks. The weights that `fit` ends with are always checked.
-        stop_on_failure: Whether a failed check raises `ComparisonError` out of `fit`.
+        stop_on_failure: Whether a failed check raises `ComparisonError` out of `fit`. Otherwise it is printed.
         save_to: Where to save the `TrtGraph`, only if it passed. `{epoch}` or `{epoch:02d}` counts from 1.
-        report_to: Where to save the `Comparison`.
+        report_to: Where to save the `Comparison`, with `{epoch}` likewise.
         input_signature: As for `LoadKeras`.
+        options: Those of `check_conversion`.
     """
     check = ConversionCheck(**options)
     require("keras", "tensorflow")

@@ -42,7 +42,7 @@ class Detections(Measuring):
         score_tolerance: For a score's logit. A probability may move by a quarter of this at most.
         mask_tolerance: For a mask's summed error, as a share of its sum.
         max_unmatched: How many detections of an image, on both sides together, may go unmatched with no excuse.
-        box_order: `"yxyx"` or `"xyxy"`, for drawing only. By default boxes in pixels are `"xyxy"`.
+        box_order: `"yxyx"` or `"xyxy"`, for drawing only. By default only boxes in pixels are `"xyxy"`.
     """
 
     _: KW_ONLY

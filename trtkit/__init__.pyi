@@ -37,6 +37,7 @@ from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
 from .loaders.precision import ConvertPrecision
 from .loaders.surgery import EditGraph, ExtractSubgraph, FoldConstants, InferShapes, MarkOutputs, SetInputShapes
 from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction, SaveGraph
+from .loaders.triton import ExportTriton
 from .loaders.tuning import TunePrecision
 from .measuring.benchmark_report import Benchmark, Timing
 from .measuring.benchmarking import benchmark
@@ -68,6 +69,7 @@ __all__ = [
     "DataLoader",
     "Detections",
     "EditGraph",
+    "ExportTriton",
     "ExtractSubgraph",
     "Failure",
     "Fallback",

@@ -1,0 +1,1 @@
+"""Put a converted graph to work: on a Triton server, or inside TensorFlow code."""

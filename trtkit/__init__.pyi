@@ -50,6 +50,7 @@ from .runners.converted import CpuRunner, TrtRunner, has_gpu
 from .runners.function import FunctionRunner
 from .runners.onnx import OnnxRunner
 from .runners.tf import TfRunner
+from .serving.tf_function import TfFunction, as_tf_function
 from .tensors import ShapeRange, TensorSpec
 from .tf.graph import TfGraph
 
@@ -116,6 +117,7 @@ __all__ = [
     "ShapeError",
     "ShapeRange",
     "TensorSpec",
+    "TfFunction",
     "TfGraph",
     "TfRunner",
     "Timing",
@@ -127,6 +129,7 @@ __all__ = [
     "TunePrecision",
     "Validator",
     "__version__",
+    "as_tf_function",
     "assert_converts",
     "benchmark",
     "check_conversion",

@@ -39,7 +39,7 @@ def to_array(tensor: Any, dtype: np.dtype[Any]) -> Array:
     """Valid as long as the request is."""
     if 0 in tensor.shape():
         return np.empty(tensor.shape(), dtype)
-    if dtype == object:
+    if dtype.hasobject:
         return tensor.as_numpy()
     capsule = tensor.to_dlpack()
     if dtype == _BFLOAT16:
@@ -48,10 +48,10 @@ def to_array(tensor: Any, dtype: np.dtype[Any]) -> Array:
 
 
 def to_tensor(name: str, array: Array) -> Any:
-    if array.dtype == object:
+    if array.dtype.hasobject:
         return backend.Tensor(name, array)
     is_bfloat16 = array.dtype == _BFLOAT16
-    array = np.require(array, requirements="CW")
+    array = np.require(array, requirements=("C", "W"))
     capsule = (array.view(np.uint16) if is_bfloat16 else array).__dlpack__()
     if is_bfloat16:
         _set_type_code(capsule, _DL_BFLOAT)

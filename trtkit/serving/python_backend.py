@@ -12,13 +12,15 @@ import triton_python_backend_utils as backend  # type: ignore[import-not-found]
 
 from trtkit.errors import FeedError, RunError, ShapeError, TrtkitError
 from trtkit.graph.trt_graph import TrtGraph
-from trtkit.loaders.graph import LoadPlugins, LoadTrtGraph
+from trtkit.loaders.graph import LoadTrtGraph
 from trtkit.runners.converted import CpuRunner, TrtRunner
 from trtkit.serving.batches import Answer, run_apart, run_joined
 from trtkit.serving.config import CONFIG, asks_for_cpu, data_type
 from trtkit.serving.exchange import passes_strings, to_array, to_tensor
 from trtkit.serving.layout import GRAPH, plugins_in
 from trtkit.tensors import Arrays
+from trtkit.trt.library import find_tensorrt
+from trtkit.trt.plugins import load_plugins
 
 
 class TritonPythonModel:
@@ -30,8 +32,9 @@ class TritonPythonModel:
         if on_cpu:
             _check_cpu_is_wanted(model)
         version = model / args["model_version"]
-        load, plugins = LoadTrtGraph(version / GRAPH), plugins_in(version)
-        graph = LoadPlugins(load, plugins)() if plugins and not on_cpu else load()
+        if plugins := plugins_in(version):
+            load_plugins(find_tensorrt(), [str(library.absolute()) for library in plugins])
+        graph = LoadTrtGraph(version / GRAPH)()
         _check_ends(graph, config)
         self._inputs = graph.inputs
         self._run = run_joined if config["max_batch_size"] else run_apart

@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import re
 
 from tests.models import convnet, sandwich
 from trtkit import CreateTrtGraph
@@ -56,3 +57,9 @@ def test_a_dry_run_reports_even_that_there_is_no_engine():
     report = CreateTrtGraph(sandwich("middle = Det(c)"), minimum_segment_size=4).dry_run()
     assert ([segment.backend for segment in report.segments], report.flop_share) == (["onnxruntime"], 0)
     assert "Lower minimum_segment_size" in report.advice[-1]
+
+
+def test_jupyter_draws_the_segments_in_order():
+    html = CreateTrtGraph(sandwich("middle = Det(c)")).dry_run()._repr_html_()
+    blocks = re.findall(r"<b>(.*)</b>\n<div>(.*)</div>", html)
+    assert blocks == [("0: TensorRT", "3 nodes"), ("1: ONNX Runtime", "1 node: Det"), ("2: TensorRT", "3 nodes")]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -36,7 +35,7 @@ class Fallback:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Prints as a table and renders in Jupyter.
+    """Prints as a table, and renders in Jupyter with a picture of its segments.
 
     Attributes:
         engines: How many TensorRT engines were built.
@@ -99,13 +98,15 @@ class Report:
         return "\n".join([*map(printable, self._summary()), *(table.draw() for table in self._tables())])
 
     def _repr_html_(self) -> str:
-        def row(cells: tuple[str, ...], tag: str) -> str:
-            return "<tr>" + "".join(f'<{tag} style="text-align:left">{html.escape(c)}</{tag}>' for c in cells) + "</tr>"
+        from trtkit.drawing import render
 
-        tables = (row(header, "th") + "".join(row(cells, "td") for cells in rows) for header, rows in self._tables())
-        return f"<p>{'<br>'.join(map(html.escape, self._summary()))}</p>" + "".join(
-            f"<table>{t}</table>" for t in tables
-        )
+        title, *lines = self._summary()
+        ops = {entry.node: entry.op for entry in self.fallbacks}
+        blocks = [
+            (segment, _some(tuple(dict.fromkeys(ops[node] for node in segment.nodes if node in ops))))
+            for segment in self.segments
+        ]
+        return render("conversion.html", {"title": title, "lines": lines, "blocks": blocks, "tables": self._tables()})
 
     def _summary(self) -> list[str]:
         # Rounding up to 100% would hide a fallback.

@@ -14,6 +14,7 @@ from .debugging.bug_report import Reduction
 from .debugging.layer_report import LayerComparison
 from .debugging.layers import compare_layers
 from .debugging.reduction import reduce_failure
+from .doctor.diagnosis import Diagnosis, Health, diagnose
 from .errors import (
     ComparisonError,
     ConversionError,
@@ -29,12 +30,14 @@ from .errors import (
 )
 from .graph.report import Fallback, Report, Segment
 from .graph.trt_graph import TrtGraph
+from .inspecting.inspection import Inspection, inspect_file
 from .loaders.base import Loader
 from .loaders.checkpoint import LoadCheckpoint
 from .loaders.conversion import CreateTrtGraph
 from .loaders.graph import LoadEngine, LoadPlugins, LoadTrtGraph, SaveEngines, SaveTrtGraph
 from .loaders.onnx import LoadOnnx, OnnxFromTf, SaveOnnx
 from .loaders.precision import ConvertPrecision
+from .loaders.recognising import LoadModel
 from .loaders.surgery import EditGraph, ExtractSubgraph, FoldConstants, InferShapes, MarkOutputs, SetInputShapes
 from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction, SaveGraph
 from .loaders.triton import ExportTriton
@@ -69,6 +72,7 @@ __all__ = [
     "Cutoffs",
     "DataLoader",
     "Detections",
+    "Diagnosis",
     "EditGraph",
     "ExportTriton",
     "ExtractSubgraph",
@@ -78,14 +82,17 @@ __all__ = [
     "FileError",
     "FoldConstants",
     "FunctionRunner",
+    "Health",
     "ImageFolder",
     "InferShapes",
+    "Inspection",
     "LayerComparison",
     "LayerTime",
     "LoadCheckpoint",
     "LoadEngine",
     "LoadFrozenGraph",
     "LoadKeras",
+    "LoadModel",
     "LoadOnnx",
     "LoadPlugins",
     "LoadSavedModel",
@@ -134,7 +141,9 @@ __all__ = [
     "benchmark",
     "check_conversion",
     "compare_layers",
+    "diagnose",
     "has_gpu",
+    "inspect_file",
     "keras_callback",
     "profile",
     "reduce_failure",

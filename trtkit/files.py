@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -24,32 +23,9 @@ KERAS_WEIGHTS = "a Keras weight file: load it with LoadCheckpoint(path, model=)"
 TRT_GRAPH = "a saved TrtGraph: load it with LoadTrtGraph"
 ENGINE = "a TensorRT engine: load it with LoadEngine"
 RUN_RESULTS = "saved RunResults: load them with RunResults.load"
+ARRAYS = "NumPy's arrays, which are data: name a model here, and pass those as data="
 
 _LARGEST_PROTOBUF = 2**31
-
-# How each kind of file begins. These only word an error; they never decide how a file is read.
-_OPENINGS = [
-    (rb"\Z", "empty: export or download it again"),
-    (rb"version https://git-lfs", "a Git LFS pointer: fetch the real file with `git lfs pull`"),
-    (rb"\s*<(?i:!doctype|html)", "a web page: download the model again"),
-    (rb"\xff\xfe|\xfe\xff", "UTF-16 text: save it as UTF-8"),
-    (rb"\x1f\x8b", "a gzip archive: unpack it first"),
-    (rb"PK\x03\x04.{26}trtkit\.json", TRT_GRAPH),
-    (rb"PK\x03\x04.{26}(metadata|config)\.json|\x89HDF", KERAS_MODEL),
-    (rb"PK\x03\x04", "a zip archive or a PyTorch checkpoint: unpack it, or export it to ONNX"),
-    (rb"trtkit results ", RUN_RESULTS),
-    (rb"[fv]trt", ENGINE),
-    (rb".{4}TFL3", "a TensorFlow Lite model: convert the model that it came from"),
-    (
-        rb"\x08\x01\x10|version: 1\s+descriptor_core_version",
-        "a UFF file, a format that TensorRT has dropped: load the frozen graph that it was made from with "
-        "LoadFrozenGraph, or the SavedModel with LoadSavedModel",
-    ),
-    (rb"model_checkpoint_path:", CHECKPOINT),
-    (rb"\x08\x01\x12|saved_model_schema_version", SAVED_MODEL),
-    (rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]", ONNX_MODEL),
-    (rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\n|(\xef\xbb\xbf)?\s*node\s*\{", FROZEN_GRAPH),
-]
 
 
 def as_path(path: object, what: str) -> Path:
@@ -58,36 +34,26 @@ def as_path(path: object, what: str) -> Path:
     return Path(path).expanduser()
 
 
+def in_short(kind: str) -> str:
+    """One of the kinds above, without its advice."""
+    return kind.partition(":")[0]
+
+
 def wrong_file(path: Path, wanted: str, cause: str) -> FileError:
     """The error for a path that did not load as `wanted`, one of the kinds above."""
-    problem = f"Cannot load {str(path)!r} as {wanted.partition(':')[0]}"
+    from trtkit.recognition import kind_of
+
+    problem = f"Cannot load {str(path)!r} as {in_short(wanted)}"
     if not path.exists():
         return FileError(f"{problem}: it does not exist. Check the path; it resolves to {path.absolute()}.")
     try:
-        found = _kind_of(path)
+        found = kind_of(path)
     except OSError as error:
         return FileError(f"{problem}: {error.strerror}. Check its permissions.")
     if found not in (None, wanted):
         return FileError(f"{problem}. It is {found}.")
     guess = "truncated or damaged" if found else "damaged or another kind of file"
     return FileError(f"{problem}: {cause.rstrip('.')}. It may be {guess}; export or download it again.")
-
-
-def _kind_of(path: Path) -> str | None:
-    if path.is_dir():
-        if any(path.glob("saved_model.pb*")):
-            return SAVED_MODEL
-        if nested := next(path.glob("*/saved_model.pb*"), None):
-            return f"a folder with no saved_model.pb: name a file in it, or the SavedModel {nested.parent}"
-        if any(path.glob("*.index")):
-            return CHECKPOINT
-        return "a folder with no saved_model.pb: name the model's file"
-    if re.search(r"\.(index|meta|data-\d+-of-\d+)$", path.name):
-        return CHECKPOINT
-    with path.open("rb") as file:
-        opening = file.read(64)
-    found = next((kind for pattern, kind in _OPENINGS if re.match(pattern, opening, re.DOTALL)), None)
-    return KERAS_WEIGHTS if found == KERAS_MODEL and path.name.endswith(".weights.h5") else found
 
 
 def read_bytes(path: Path, wanted: str) -> bytes:

@@ -1,0 +1,1 @@
+"""The `trtkit` command. Until the arguments are parsed it imports only the standard library."""

@@ -1,0 +1,1 @@
+"""Find out what works on this machine, by trying it."""

@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from trtkit.errors import OptionError
+from trtkit.garbage import collecting_only_new_objects
 from trtkit.loaders.base import Loader
 from trtkit.loaders.onnx import as_onnx, check_model_source, resolve_model
 from trtkit.loaders.tf import with_tf_loader
@@ -32,11 +33,18 @@ class _Surgery(Loader["onnx.ModelProto"]):
 
     def _load(self) -> onnx.ModelProto:
         source = resolve_model(self.model, type(self).__name__)
-        return self._from_tf(source) if isinstance(source, TfGraph) else self._from_onnx(source)
+        with collecting_only_new_objects():
+            return self._from_tf(source) if isinstance(source, TfGraph) else self._from_onnx(source)
 
     def _from_tf(self, graph: TfGraph) -> onnx.ModelProto:
         return self._from_onnx(as_onnx(graph))
 
+    @abc.abstractmethod
+    def _from_onnx(self, source: onnx.ModelProto) -> onnx.ModelProto: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Drafting(_Surgery):
     def _from_onnx(self, source: onnx.ModelProto) -> onnx.ModelProto:
         from trtkit.surgery.draft import Draft
 
@@ -65,14 +73,14 @@ class FoldConstants(_Surgery):
         super().__post_init__()
         self._set(max_growth=as_count(self.max_growth, "max_growth", least=0))
 
-    def _change(self, draft: Draft) -> None:
-        from trtkit.surgery.folding import fold
+    def _from_onnx(self, source: onnx.ModelProto) -> onnx.ModelProto:
+        from trtkit.surgery.folding import fold_model
 
-        fold(draft.model, self.max_growth)
+        return fold_model(source, self.max_growth)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class InferShapes(_Surgery):
+class InferShapes(_Drafting):
     """A model that states each tensor's type and shape. A node that ONNX has no rule for is run on ONNX Runtime.
 
     A size that depends on the data, or on an open size of an input, stays open.
@@ -85,7 +93,7 @@ class InferShapes(_Surgery):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SetInputShapes(_Surgery):
+class SetInputShapes(_Drafting):
     """A model for other input shapes, with its inner shapes redone. Raises `ShapeError` if a node cannot take them.
 
     Args:
@@ -112,7 +120,7 @@ class SetInputShapes(_Surgery):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MarkOutputs(_Surgery):
+class MarkOutputs(_Drafting):
     """A model that also gives these tensors, after its own outputs.
 
     Args:
@@ -147,7 +155,7 @@ class MarkOutputs(_Surgery):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ExtractSubgraph(_Surgery):
+class ExtractSubgraph(_Drafting):
     """The part of a model between some tensors.
 
     Args:
@@ -175,7 +183,7 @@ class ExtractSubgraph(_Surgery):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class EditGraph(_Surgery):
+class EditGraph(_Drafting):
     """A model as a function of yours leaves it, then sorted, rid of what is unused, and with stale shapes redone.
 
     Args:

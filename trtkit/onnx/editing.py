@@ -32,6 +32,11 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [attr.as_graph() for attr in node.attributes.values() if attr.type == ir.AttributeType.GRAPH]
 
 
+def with_bodies(graph: ir.Graph) -> list[ir.Graph]:
+    """The graph, and each one in it after the one around it."""
+    return [graph, *(inner for node in graph for body in subgraphs(node) for inner in with_bodies(body))]
+
+
 def nested_nodes(node: ir.Node) -> Iterator[ir.Node]:
     """The node, and every node in its bodies."""
     yield node
@@ -48,7 +53,7 @@ def needs(node: ir.Node) -> list[ir.Value]:
     """As `reads`, and for a node in a body also the values of the graphs around it."""
     if not (bodies := subgraphs(node)):
         return list(dict.fromkeys(value for value in node.inputs if value is not None))
-    inside = {graph for body in bodies for graph in (body, *body.subgraphs())}
+    inside = {graph for body in bodies for graph in with_bodies(body)}
     found = (value for inner in nested_nodes(node) for value in inner.inputs if value is not None)
     return list(dict.fromkeys(value for value in found if value.graph not in inside))
 
@@ -103,9 +108,14 @@ def fresh_name(graph: ir.Graph | None, stem: str) -> str:
     return f"{stem.partition('~')[0]}~{graph.meta[_SERIAL]}"
 
 
+def as_tensor(array: Array, name: str | None) -> ir.TensorProtocol:
+    """`ir.tensor` takes many times as long to see that it has numbers."""
+    return ir.Tensor(array, name=name) if array.dtype.kind in "biuf" else ir.tensor(array, name=name)
+
+
 def add_constant(graph: ir.Graph, array: Array, stem: str = "constant") -> ir.Value:
     name = fresh_name(graph, stem)
-    value = ir.val(name, const_value=ir.tensor(np.asarray(array, order="C"), name=name))
+    value = ir.val(name, const_value=as_tensor(np.asarray(array, order="C"), name))
     assert value.const_value is not None
     value.dtype, value.shape = value.const_value.dtype, ir.Shape(array.shape)
     graph.register_initializer(value)

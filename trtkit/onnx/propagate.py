@@ -14,6 +14,7 @@ from trtkit.errors import RunError, ShapeError, brief
 from trtkit.mapped import PackedModel
 from trtkit.onnx.editing import (
     OWN_DOMAIN,
+    as_tensor,
     constant_of,
     discard,
     helper_node,
@@ -131,7 +132,7 @@ def probe(
 
 
 def set_content(value: ir.Value, array: Array) -> None:
-    value.const_value = ir.tensor(array, name=value.name)
+    value.const_value = as_tensor(array, value.name)
     value.dtype, value.shape = value.const_value.dtype, ir.Shape(array.shape)
 
 
@@ -261,7 +262,7 @@ def run_alone(model: ir.Model, node: ir.Node, arrays: Arrays) -> list[Array] | N
         results = list(Session(alone(model, node), brief_use=True).run(arrays).values())
     except RunError:
         return None  # the node stays, and its backend decides
-    return None if any(result.dtype.kind == "O" for result in results) else results
+    return results if all(isinstance(result, np.ndarray) and result.dtype.kind != "O" for result in results) else None
 
 
 def _follow_sizes(model: ir.Model, node: ir.Node, partly_known: dict[ir.Value, Array]) -> list[Array] | None:

@@ -10,7 +10,7 @@ from onnx_ir.passes import common
 
 from trtkit.errors import ConversionError, OptionError, suggestion
 from trtkit.onnx import external
-from trtkit.onnx.editing import check_computed, discard_unused, name_of, reporting_malformed, written
+from trtkit.onnx.editing import check_computed, discard_unused, name_of, reporting_malformed, with_bodies, written
 from trtkit.onnx.packing import Parted
 from trtkit.tensors import public_name
 
@@ -69,8 +69,7 @@ class Draft:
 
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
-        yield graph
-        yield from graph.subgraphs()
+        yield from with_bodies(graph)
 
 
 def own_values(graph: ir.Graph) -> list[ir.Value]:
@@ -95,9 +94,9 @@ def sort(model: ir.Model) -> None:
 
 def clean(model: ir.Model) -> None:
     """Drop the nodes, weights and functions that no output needs."""
-    for graph in reversed([model.graph, *model.graph.subgraphs()]):
+    for graph in reversed(graphs := with_bodies(model.graph)):
         discard_unused(graph)
-    for graph in (model.graph, *model.graph.subgraphs()):
+    for graph in graphs:
         for name, value in list(graph.initializers.items()):
             if not (value.uses() or value.is_graph_output() or (value.is_graph_input() and graph is not model.graph)):
                 if value.is_graph_input():

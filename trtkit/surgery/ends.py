@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtkit.errors import ConversionError, OptionError, listing
-from trtkit.onnx.editing import fresh_name, is_op, name_of, written
+from trtkit.onnx.editing import fresh_name, is_op, name_of, with_bodies, written
 from trtkit.surgery.draft import clean, find, own_values
 from trtkit.surgery.shapes import Findings
 from trtkit.tensors import public_name
@@ -64,7 +64,7 @@ def _prepare(model: ir.Model, values: Sequence[ir.Value]) -> None:
     graph = model.graph
     if not (inner := [v for v in values if v.producer() is not None and not v.is_graph_output()]):
         return
-    findings, taken = Findings(model, inner), {v.name for g in (graph, *graph.subgraphs()) for v in own_values(g)}
+    findings, taken = Findings(model, inner), {v.name for g in with_bodies(graph) for v in own_values(g)}
     suffixed = any(name_of(value).endswith(":0") for value in graph.inputs)
     for value in dict.fromkeys(inner):
         findings.write(value)

@@ -2,30 +2,54 @@
 
 from __future__ import annotations
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from trtkit.onnx.editing import constant_of, discard, inline_functions, is_op, replace_value, subgraphs, written
+from trtkit.onnx.editing import (
+    constant_of,
+    discard,
+    inline_functions,
+    is_op,
+    replace_value,
+    subgraphs,
+    with_bodies,
+    written,
+)
 from trtkit.onnx.fold import remove_copies, replace_with_constant
 from trtkit.onnx.inline import copy_body
-from trtkit.surgery.draft import clean, own_values
+from trtkit.surgery.batch import Batch
+from trtkit.surgery.draft import Draft, clean, own_values
 from trtkit.surgery.inference import Inference
 
 
-def fold(model: ir.Model, most_growth: int) -> None:
+def fold_model(source: onnx.ModelProto, most_growth: int) -> onnx.ModelProto:
+    if (batch := Batch(source, most_growth)).is_complete:
+        return batch.folded()
+    model = (draft := Draft(source)).model
+    known = {v: batch.results[v.name] for node in model.graph for v in node.outputs if v.name in batch.results}
+    for value, tensor in known.items():
+        value.const_value = ir.serde.deserialize_tensor(tensor)
+    for value in known:
+        _store(value)
+    _fold(model, most_growth)
+    return draft.finished()
+
+
+def _fold(model: ir.Model, most_growth: int) -> None:
     inline_functions(model)
-    common.RemoveInitializersFromInputsPass()(model)
+    model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
     clean(model)
-    graphs = [model.graph, *model.graph.subgraphs()]
+    graphs = with_bodies(model.graph)
     stated = {value: (value.type, value.shape) for graph in graphs for value in own_values(graph)}
     ends = {graph: [stated.get(value) for value in graph.outputs] for graph in graphs}
-    walk = Inference(model, most_growth=most_growth, weights=True)
+    walk = Inference(model, most_growth=most_growth)
     walk.run(v for node in model.graph if is_op(node, "Shape", "Size") or subgraphs(node) for v in node.outputs)
     _replace_known(walk, list(model.graph))
     clean(model)
-    for graph in (model.graph, *model.graph.subgraphs()):
+    for graph in (left := with_bodies(model.graph)):
         remove_copies(graph)
-    for graph in (model.graph, *model.graph.subgraphs()):  # the walk's symbols mean nothing outside it
+    for graph in left:  # the walk's symbols mean nothing outside it
         stated |= {value: end for value, end in zip(graph.outputs, ends.get(graph, ()), strict=False) if end}
         for value in own_values(graph):
             kept = value.type if value.is_graph_input() or value.is_graph_output() else None
@@ -39,7 +63,7 @@ def _replace_known(walk: Inference, nodes: list[ir.Node]) -> None:
         results = written(node)
         if all(value.const_value is not None for value in results):
             for value in results:
-                _store(node, value)
+                _store(value)
         elif is_op(node, "If") and (condition := constant_of(node.inputs[0])) is not None:
             branch = copy_body(node, "then_branch" if condition.item() else "else_branch", [])
             for old, new in zip(node.outputs, branch.annotated(walk.annotate), strict=True):
@@ -51,9 +75,9 @@ def _replace_known(walk: Inference, nodes: list[ir.Node]) -> None:
                 _replace_known(walk, list(body))
 
 
-def _store(node: ir.Node, value: ir.Value) -> None:
-    name, is_output = value.name, value.is_graph_output()
+def _store(value: ir.Value) -> None:
+    node, name, is_output = value.producer(), value.name, value.is_graph_output()
     lasting = any(result.const_value is None for user in value.consumers() for result in written(user))
-    if (is_output or lasting) and (array := constant_of(value)) is not None:
+    if node and (is_output or lasting) and (array := constant_of(value)) is not None:
         constant = replace_with_constant(node, value, array)
         constant.name = constant.name if is_output else name

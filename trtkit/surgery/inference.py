@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
-from trtkit.onnx.editing import (
-    constant_of,
-    is_op,
-    name_of,
-    needs,
-    nested_nodes,
-    static_shape,
-    subgraphs,
-    upstream,
-    written,
-)
+from trtkit.onnx.editing import constant_of, is_op, needs, static_shape, upstream, written
 from trtkit.onnx.patterns import source
-from trtkit.onnx.propagate import NEVER_EVALUATED, SIZE_PREFIX, infer, run_alone, set_content
-from trtkit.surgery.measuring import measure
-from trtkit.surgery.sizes import Size, common_sizes, compute, result_sizes, sizes_of
+from trtkit.onnx.propagate import SIZE_PREFIX, set_content
+from trtkit.surgery.constants import computed
+from trtkit.surgery.rules import Found, likeness, result_types
+from trtkit.surgery.sizes import MOST_SIZES, SIMPLE_OPS, Size, common_sizes, compute, result_dtype, sizes_of
 from trtkit.tensors import Array
 
-MOST_GROWTH = 1 << 20
-_KEPT = {*NEVER_EVALUATED, "DynamicQuantizeLinear"}
-_MOST_SIZES = 64  # in a tensor that may be a shape
+_FOLLOWED = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 _MEANINGLESS = ("", "?", "-1", "None")  # exporters put these names on sizes that have nothing in common
 
 
@@ -38,20 +28,18 @@ class Inference:
 
     Args:
         strict: Raise `ShapeError` for a node that is sure to run and cannot take its inputs.
-        most_growth: The bytes by which a computed constant may outgrow what it is made from.
-        weights: Compute large constants too, although no shape depends on them.
+        most_growth: The bytes by which a constant may outgrow its operands. Without it only small ones are computed.
 
     Attributes:
         names: The model's name, if it has one, for the symbol of each size of an input.
     """
 
-    def __init__(
-        self, model: ir.Model, *, strict: bool = False, most_growth: int = MOST_GROWTH, weights: bool = False
-    ) -> None:
+    def __init__(self, model: ir.Model, *, strict: bool = False, most_growth: int | None = None) -> None:
         self.model, self.names = model, dict[Size, Size]()
-        self._strict, self._most_growth, self._weights = strict, most_growth, weights
+        self._strict, self._most_growth = strict, most_growth
         self._symbols = (f"{SIZE_PREFIX}{serial}" for serial in itertools.count())
         self._partly_known: dict[ir.Value, Array] = {}
+        self._alike: dict[Hashable, list[Found]] = {}  # a model repeats its blocks
         for value in model.graph.inputs:
             if (sizes := sizes_of(value)) is not None:
                 value.shape = ir.Shape([size if isinstance(size, int) else self._symbol_for(size) for size in sizes])
@@ -66,22 +54,25 @@ class Inference:
 
     def annotate(self, node: ir.Node) -> Sequence[ir.Value]:
         results = written(node)
-        stated = [value.shape for value in results]
+        stated = [sizes_of(value) if node.domain else None for value in results]
         for value in results:  # a loop's body is walked several times
             value.shape = value.const_value = None
             self._partly_known.pop(value, None)
+        if not node.domain and self._follow(node):
+            return node.outputs
         if is_op(node, "If"):
             self._branch(node)
         elif is_op(node, "Loop"):
             self._loop(node)
         elif is_op(node, "Scan") and self.model.opset_imports[""] >= 9:
             self._scan(node)
-        else:
-            self._infer(node, stated)
-        for value in results:
-            self._set_sizes(value, sizes_of(value))
-        if not node.domain:
-            self._follow(node)
+        elif not self._infer(node) and node.domain:  # such as a plugin, of which only the model can tell
+            own: dict[Size, Size] = {name: s for s, name in self.names.items() if name not in (None, *_MEANINGLESS)}
+            for value, sizes in zip(results, stated, strict=True):
+                self._set_sizes(value, sizes and [size if isinstance(size, int) else own.get(size) for size in sizes])
+        if all(value.const_value is not None for value in needs(node)):
+            for value, array in zip(results, computed(self.model, node, self._most_growth) or (), strict=False):
+                set_content(value, array)
         return node.outputs
 
     def _symbol_for(self, name: Size) -> str:
@@ -96,85 +87,51 @@ class Inference:
         """Of a small tensor of integers or truths, with `None` for what is not known."""
         if value is None or value in self._partly_known:
             return None if value is None else self._partly_known[value]
-        shape = static_shape(value)
-        if shape is None or math.prod(shape) > _MOST_SIZES or not isinstance(value.type, ir.TensorType):
+        if not isinstance(value.type, ir.TensorType) or value.type.dtype not in _FOLLOWED:
             return None
-        if not (value.type.dtype.is_integer() or value.type.dtype == ir.DataType.BOOL):
+        if (shape := static_shape(value)) is None or math.prod(shape) > MOST_SIZES:
             return None
         return np.full(shape, None, object) if value.const_value is None else constant_of(value)
 
-    def _infer(self, node: ir.Node, stated: Sequence[ir.Shape | None]) -> None:
-        try:
-            understood = infer(self.model, node)
-        except ShapeError:
-            if self._strict:
-                raise
-            for value in written(node):
-                value.shape = None
-            return
-        results = written(node)
-        if all(value.shape is not None and None not in (sizes_of(value) or ()) for value in results):
-            return
-        if node.inputs and not node.domain and results:
-            _complete(results[0], result_sizes(node, [self._content(value) for value in node.inputs]))
-        if not subgraphs(node) and any(None in (sizes_of(v) or [None] * (v.shape is None)) for v in results):
-            for value, (dtype, sizes) in zip(results, measure(self.model, node) or (), strict=False):
-                understood, value.type = True, value.type or ir.TensorType(dtype)
-                _complete(value, sizes)
-        if node.domain and not understood:  # such as a plugin, of which only the model can tell
-            for value, shape in zip(results, stated, strict=True):
-                own: dict[Size, Size] = {
-                    name: symbol for symbol, name in self.names.items() if name not in (None, *_MEANINGLESS)
-                }
-                value.shape = shape
-                if (sizes := sizes_of(value)) is not None:
-                    value.shape = ir.Shape([s if isinstance(s, int) else own.get(s) for s in sizes])
+    def _infer(self, node: ir.Node) -> bool:
+        contents = [self._content(value) for value in node.inputs]
+        if (key := likeness(node, contents)) is None or (found := self._alike.get(key)) is None:
+            try:
+                found = result_types(self.model, node, contents)
+            except ShapeError:
+                if self._strict:
+                    raise
+                found = [(value.type, None) for value in written(node)]
+            if key is not None and found is not None:
+                self._alike[key] = found
+        for value, (kind, sizes) in zip(written(node), found or (), strict=False):
+            value.type = copy.copy(kind)
+            self._set_sizes(value, sizes)
+        return found is not None
 
-    def _follow(self, node: ir.Node) -> None:
-        """Compute the results, or what can be known of them."""
-        operands, result = needs(node), node.outputs[0]
-        if node.op_type in ("Shape", "Size"):
-            if (sizes := sizes_of(operands[0])) is not None:
-                sizes = sizes[node.attributes.get_int("start", 0) : node.attributes.get_int("end")]
-                if node.op_type == "Shape":
-                    self._know(result, np.array(sizes, object))
-                elif (shape := static_shape(operands[0])) is not None:
-                    set_content(result, np.array(math.prod(shape), np.int64))
-        elif all(value.const_value is not None for value in operands):
-            for value, array in zip(written(node), self._evaluate(node) or (), strict=False):
-                set_content(value, array)
-        elif node.op_type == "Concat" or not self._partly_known.keys().isdisjoint(operands):
-            contents = {value: self._content(value) for value in operands}
-            known = result.dtype is not None and all(content is not None for content in contents.values())
-            if known and (content := compute(node, [value and contents[value] for value in node.inputs])) is not None:
-                self._know(result, content)
-
-    def _know(self, value: ir.Value, content: Array) -> None:
-        if all(isinstance(size, int) for size in content.flat):
-            set_content(value, content.astype(np.int64).astype((value.dtype or ir.DataType.INT64).numpy()))
+    def _follow(self, node: ir.Node) -> bool:
+        """Settle a constant, or a step of the arithmetic on shapes, without asking ONNX."""
+        result, dtype = node.outputs[0], ir.DataType.INT64
+        if node.op_type == "Constant":
+            if (tensor := node.attributes.get_tensor("value")) is not None:
+                result.const_value, result.dtype, result.shape = tensor, tensor.dtype, ir.Shape(tensor.shape.numpy())
+            return tensor is not None
+        content = None
+        if node.op_type == "Shape" and (sizes := sizes_of(node.inputs[0])) is not None:
+            content = np.array(sizes[node.attributes.get_int("start", 0) : node.attributes.get_int("end")], object)
+        elif node.op_type == "Size" and (shape := static_shape(needs(node)[0])) is not None:
+            content = np.array(math.prod(shape))
+        elif node.op_type in SIMPLE_OPS:
+            contents = [self._content(value) for value in node.inputs]
+            if all(value is None or known is not None for value, known in zip(node.inputs, contents, strict=True)):
+                content, dtype = compute(node, contents), result_dtype(node)
+        if content is None:
+            return False
+        if content.dtype == object and not all(isinstance(size, int) for size in content.flat):
+            self._partly_known[result], result.dtype, result.shape = content, dtype, ir.Shape(content.shape)
         else:
-            self._partly_known[value] = content
-
-    def _evaluate(self, node: ir.Node) -> list[Array] | None:
-        results, tensors = written(node), [value.const_value for value in needs(node) if value.const_value]
-        if any(inner.domain or inner.op_type in _KEPT for inner in nested_nodes(node)):
-            return None
-        dtypes = [value.type.dtype for value in results if isinstance(value.type, ir.TensorType)]
-        if len(dtypes) < len(results) or ir.DataType.STRING in (*dtypes, *(tensor.dtype for tensor in tensors)):
-            return None
-        given = sum(tensor.size for tensor in tensors)
-        most = given + self._most_growth // max(dtype.numpy().itemsize for dtype in dtypes) if tensors else math.inf
-        size = sum(math.prod(static_shape(value) or ()) for value in results)
-        if size > most or (not self._weights and size > MOST_GROWTH // 16):
-            return None
-        operands = {value: array for value in needs(node) if (array := constant_of(value)) is not None}
-        if (array := compute(node, [value and operands[value] for value in node.inputs])) is not None:
-            arrays = [array]
-        else:
-            arrays = run_alone(self.model, node, {name_of(value): array for value, array in operands.items()}) or []
-        # ONNX Runtime hands out the types that NumPy lacks as plain bytes.
-        faithful = [array.dtype for array in arrays] == [dtype.numpy() for dtype in dtypes]
-        return arrays if faithful and sum(array.size for array in arrays) <= most else None
+            set_content(result, content.astype(np.int64).astype(dtype.numpy()))
+        return True
 
     def _walk(self, body: ir.Graph, *, sure_to_run: bool = False) -> None:
         strict, self._strict = self._strict, self._strict and sure_to_run
@@ -250,9 +207,3 @@ class Inference:
 
 def _is_true(value: ir.Value | None) -> bool:
     return (array := constant_of(value)) is not None and bool(array.all())
-
-
-def _complete(value: ir.Value, sizes: Sequence[Size] | None) -> None:
-    known = sizes_of(value)
-    if sizes is not None and (known is None or len(known) == len(sizes)):
-        value.shape = ir.Shape([b if a is None else a for a, b in zip(known or sizes, sizes, strict=True)])

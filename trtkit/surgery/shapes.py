@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
-from trtkit.onnx.editing import inline_functions, is_op, name_of, static_shape
+from trtkit.onnx.editing import inline_functions, is_op, name_of, static_shape, with_bodies
 from trtkit.onnx.propagate import conflict
 from trtkit.surgery.draft import own_values
 from trtkit.surgery.inference import Inference
@@ -21,7 +21,7 @@ class Findings:
 
     def __init__(self, model: ir.Model, wanted: Iterable[ir.Value] | None = None, *, strict: bool = False) -> None:
         self.copy = copy = model.clone()
-        graphs = list(zip(_graphs(model), _graphs(copy), strict=True))
+        graphs = list(zip(with_bodies(model.graph), with_bodies(copy.graph), strict=True))
         inline_functions(copy)
         self._twins: dict[ir.Value, ir.Value] = {}
         for graph, twin in graphs:
@@ -62,14 +62,12 @@ class Findings:
         )
 
 
-def _graphs(model: ir.Model) -> list[ir.Graph]:
-    return [model.graph, *model.graph.subgraphs()]
-
-
 def computed_values(model: ir.Model) -> list[ir.Value]:
     """All but the weights and the model's inputs."""
     given = set(model.graph.inputs)
-    return [v for graph in _graphs(model) for v in own_values(graph) if v not in given and not v.is_initializer()]
+    return [
+        v for graph in with_bodies(model.graph) for v in own_values(graph) if v not in given and not v.is_initializer()
+    ]
 
 
 def infer_shapes(model: ir.Model) -> Findings:

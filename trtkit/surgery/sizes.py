@@ -16,6 +16,7 @@ from trtkit.tensors import Array
 
 Size = int | str | None  # a number, a symbol that stands for the same number wherever it is, or nothing known
 Operands = Sequence[Any]  # an array, or `None`, for each input. One that holds symbols has the type `object`.
+MOST_SIZES = 64  # in a tensor that may be a shape
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
 
@@ -36,6 +37,8 @@ def _slices(node: ir.Node, operands: Operands) -> dict[int, slice]:
     parts: list[Any]
     if "starts" in node.attributes:
         parts = [node.attributes.get_ints(name) for name in ("starts", "ends", "axes", "steps")]
+    elif any(part is not None and part.dtype == object for part in operands[1:]):
+        raise ValueError("the bounds vary")
     else:
         parts = [None if part is None else part.tolist() for part in (*operands[1:], None, None)[:4]]
     starts, ends, axes, steps = parts
@@ -77,7 +80,7 @@ _MOVES: dict[str, Callable[[ir.Node, Operands], Any]] = {
 def _arithmetic(function: Callable[[int, int], int], neutral: int) -> Callable[[Size, Size], Size]:
     def apply(a: Size, b: Size) -> Size:
         if isinstance(a, int) and isinstance(b, int):
-            return function(a, b)
+            return result if abs(result := function(a, b)) < 2**63 else None
         return a if b == neutral else b if a == neutral and function in (operator.add, operator.mul) else None
 
     return apply
@@ -99,6 +102,7 @@ _ELEMENTWISE: dict[str, Callable[..., Size]] = {
     "Equal": _equal,
     "Where": lambda condition, a, b: None if condition is None else a if condition else b,
 }
+SIMPLE_OPS = {*_MOVES, *_ELEMENTWISE, "Cast"}
 
 
 def compute(node: ir.Node, operands: Operands) -> Array | None:
@@ -107,13 +111,23 @@ def compute(node: ir.Node, operands: Operands) -> Array | None:
     try:
         if node.op_type in _MOVES:
             return np.asarray(_MOVES[node.op_type](node, operands), operands[0].dtype if not symbolic else object)
-        if symbolic and node.op_type in _ELEMENTWISE:
-            return np.asarray(np.frompyfunc(_ELEMENTWISE[node.op_type], len(operands), 1)(*operands), object)
-    except (ValueError, TypeError, IndexError):
+        if node.op_type in _ELEMENTWISE and all(x.dtype.kind in "ibO" and x.size <= MOST_SIZES for x in operands):
+            result = np.asarray(np.frompyfunc(_ELEMENTWISE[node.op_type], len(operands), 1)(*operands), object)
+            return result if symbolic else result.astype(result_dtype(node).numpy())
+    except (ValueError, TypeError, IndexError, OverflowError):
         return None
-    if node.op_type == "Cast" and node.outputs[0].dtype in _INTEGERS and operands[0].dtype.kind in "iO":
-        return operands[0] if symbolic else operands[0].astype(node.outputs[0].dtype.numpy())
+    if node.op_type == "Cast" and (dtype := result_dtype(node)) in _INTEGERS and operands[0].dtype.kind in "iO":
+        return operands[0] if symbolic else operands[0].astype(dtype.numpy())
     return None
+
+
+def result_dtype(node: ir.Node) -> ir.DataType:
+    """Of one of the `SIMPLE_OPS`."""
+    if node.op_type in ("Cast", "Equal"):
+        return ir.DataType(node.attributes.get_int("to", ir.DataType.BOOL))
+    like = node.inputs[node.op_type == "Where"]
+    assert like is not None and like.dtype is not None
+    return like.dtype
 
 
 def result_sizes(node: ir.Node, operands: Operands) -> list[Size] | None:

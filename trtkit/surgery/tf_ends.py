@@ -81,7 +81,7 @@ def _layer_results(source: TfGraph, graph: Any) -> dict[str, str]:
 
 
 def _every_tensor(source: TfGraph, graph: Any) -> dict[str, str]:
-    varying, found = set(source.input_tensors.values()), {}
+    varying, found = set(source.input_tensors.values()), dict[str, str]()
     for op, operands, is_nested in in_order(graph):
         if any(tensor.name in varying for tensor in operands):
             varying.update(tensor.name for tensor in op.outputs)

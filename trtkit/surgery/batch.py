@@ -1,0 +1,143 @@
+"""Compute in one run all that follows from the main graph's weights alone, working on the protobuf itself.
+
+For many models that is all there is to fold, and reading them into onnx-ir would take longer than the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import onnx
+import onnx_ir as ir
+
+from trtkit.errors import RunError
+from trtkit.mapped import PackedModel
+from trtkit.onnx.external import is_external
+from trtkit.onnx.session import Session
+from trtkit.surgery.constants import KEPT, most_elements
+from trtkit.surgery.sizes import MOST_SIZES
+
+_TYPES = onnx.TensorProto
+_NUMPY_TYPES = {*range(_TYPES.FLOAT, _TYPES.COMPLEX64)} - {_TYPES.STRING}
+_WALKED = {"Shape", "Size", "If", "Loop", "Scan", "SequenceMap"}
+
+
+class Batch:
+    """
+    Attributes:
+        results: The constants that the remaining nodes take, by name.
+        is_complete: Whether a walk over the model would fold nothing more.
+    """
+
+    def __init__(self, source: onnx.ModelProto, most_growth: int) -> None:
+        self._source, graph = source, source.graph
+        self._nodes = [(node, node.op_type, node.input[:], node.output[:]) for node in graph.node]
+        self._weights = {tensor.name: tensor for tensor in graph.initializer}
+        self.is_complete = not (
+            source.functions or graph.sparse_initializer or any(map(is_external, graph.initializer))
+        )
+        self._folded: set[int] = set()
+        self.results: dict[str, onnx.TensorProto] = {}
+        try:
+            self._compute(self._candidates(), most_growth)
+        except (
+            RunError,
+            ValueError,
+            onnx.shape_inference.InferenceError,
+        ):  # the walk leaves out just the node at fault
+            self.is_complete, self.results = False, {}
+
+    def _candidates(self) -> list[int]:
+        constant = {"", *(name for name, tensor in self._weights.items() if not is_external(tensor))}
+        defined, found = {*constant, *(value.name for value in self._source.graph.input)}, []
+        for index, (node, op_type, inputs, outputs) in enumerate(self._nodes):
+            if op_type in _WALKED or not defined.issuperset(inputs):
+                self.is_complete = False
+            elif node.domain:
+                self.is_complete &= not any(attribute.HasField("g") or attribute.graphs for attribute in node.attribute)
+            elif constant.issuperset(inputs) and op_type not in KEPT:
+                constant.update(outputs)
+                if op_type == "Constant" and len(node.attribute) == 1 and node.attribute[0].name == "value":
+                    self._weights[outputs[0]] = self.results[outputs[0]] = node.attribute[0].t
+                    self._folded.add(index)
+                else:
+                    found.append(index)
+            defined.update(outputs)
+        self.is_complete &= all(v.name in defined and v.name not in constant for v in self._source.graph.output)
+        return found
+
+    def _compute(self, candidates: list[int], most_growth: int) -> None:
+        if not candidates:
+            return
+        inferred = onnx.shape_inference.infer_shapes(self._part(candidates, ())).graph.value_info
+        types = {value.name: value.type.tensor_type for value in inferred}
+        sizes = {name: math.prod(t.dims) for name, t in self._weights.items() if t.data_type in _NUMPY_TYPES} | {"": 0}
+        chosen = []
+        for index in candidates:
+            _, _, inputs, outputs = self._nodes[index]
+            made = {name: _elements(types.get(name)) for name in outputs if name}
+            if made and min(made.values()) >= 0 and all(name in sizes for name in inputs):
+                dtypes = [ir.DataType(types[name].elem_type) for name in made]
+                if sum(made.values()) <= most_elements([sizes[name] for name in set(inputs)], dtypes, most_growth):
+                    sizes |= made
+                    chosen.append(index)
+            else:
+                self.is_complete = False
+        self._folded.update(chosen)
+        taken = {name for i, (_, _, inputs, _) in enumerate(self._nodes) if i not in self._folded for name in inputs}
+        if wanted := [name for index in chosen for name in self._nodes[index][3] if name and name in taken]:
+            part = self._part(chosen, wanted)
+            feed = {value.name: onnx.numpy_helper.to_array(self._weights[value.name]) for value in part.graph.input}
+            arrays = Session(PackedModel(part.SerializeToString()), brief_use=True).run(feed)
+            self.results |= {name: onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()}
+
+    def _part(self, indices: list[int], outputs: Iterable[str]) -> onnx.ModelProto:
+        """Large weights are fed to it, so that they are not copied."""
+        part = onnx.ModelProto(ir_version=max(self._source.ir_version, 4), opset_import=self._source.opset_import)
+        part.graph.node.extend(self._nodes[index][0] for index in indices)
+        part.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        for name in dict.fromkeys(name for index in indices for name in self._nodes[index][2]):
+            if (tensor := self._weights.get(name)) is None:
+                continue
+            if math.prod(tensor.dims) > MOST_SIZES:
+                part.graph.input.append(onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+            else:
+                _add_weight(part.graph, name, tensor)
+        return part
+
+    def folded(self) -> onnx.ModelProto:
+        """The result, if it `is_complete`."""
+        needed, kept = {value.name for value in self._source.graph.output}, set()
+        for index in reversed(range(len(self._nodes))):
+            if index not in self._folded and not needed.isdisjoint(outputs := self._nodes[index][3]):
+                needed.update(filter(None, [*self._nodes[index][2], *outputs]))
+                kept.add(index)
+        (model := onnx.ModelProto()).CopyFrom(self._source)
+        graph, model.ir_version = model.graph, max(model.ir_version, 4)
+        for field, stays in (
+            (graph.node, [index in kept for index in range(len(self._nodes))]),
+            (graph.input, [value.name not in self._weights for value in graph.input]),
+            (graph.initializer, [tensor.name in needed for tensor in graph.initializer]),
+            (graph.value_info, [value.name in needed for value in graph.value_info]),
+        ):
+            for index in reversed(range(len(stays))):
+                if not stays[index]:
+                    del field[index]
+        for name, tensor in self.results.items():
+            if name in needed:
+                _add_weight(graph, name, tensor)
+        return model
+
+
+def _add_weight(graph: onnx.GraphProto, name: str, tensor: onnx.TensorProto) -> None:
+    (weight := graph.initializer.add()).CopyFrom(tensor)
+    weight.name = name
+
+
+def _elements(tensor: onnx.TypeProto.Tensor | None) -> int:
+    """-1 if that is not known, or NumPy cannot hold them."""
+    if tensor is None or tensor.elem_type not in _NUMPY_TYPES or not tensor.HasField("shape"):
+        return -1
+    sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
+    return -1 if min(sizes, default=0) < 0 else math.prod(sizes)

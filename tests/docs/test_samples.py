@@ -7,20 +7,19 @@ names, and `pages` says how to mark a block. With no GPU, `CpuRunner` stands in 
 """
 
 import ast
-import configparser
 import functools
+import glob
 import importlib.util
 import inspect
-import pkgutil
 import re
 import shutil
-import sys
 
 import pytest
 
 import trtkit
-from tests.docs.pages import PACKAGES, PAGES, ROOT, samples
+from tests.docs.pages import PACKAGES, PAGES, samples
 from tests.docs.sample_files import FILES, FROM_TENSORFLOW
+from trtkit.cli.main import main
 
 each_page = pytest.mark.parametrize("page", [page for page in PAGES if any(samples(page))], ids=lambda page: page.stem)
 INSTALLED = {package for package in PACKAGES if importlib.util.find_spec(package)}
@@ -39,7 +38,9 @@ def sample_file(tmp_path_factory):
 
 
 def named_files(sample):
-    return {name for name in FILES if re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", sample.text)}
+    """Leaving out a command's output, which must not exist yet."""
+    text = re.sub(r" (-o|--output) \S+", "", sample.text)
+    return {name for name in FILES if re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", text)}
 
 
 def uses_tensorflow(sample):
@@ -65,18 +66,9 @@ def run_code(sample, namespace, runner):
             namespace[node.name]()
 
 
-def run_command(sample, folder, monkeypatch):
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
-    main = pkgutil.resolve_name(re.search(r"trtkit *= *(\S+)", setup["options.entry_points"]["console_scripts"])[1])
-    expanded = [sorted(map(str, folder.glob(word))) if "*" in word else [] for word in sample.arguments]
-    words = [each for word, paths in zip(sample.arguments, expanded, strict=True) for each in paths or [word]]
-    monkeypatch.setattr(sys, "argv", ["trtkit", *words])
-    try:
-        status = main()
-    except SystemExit as stop:
-        status = stop.code
-    assert (status or 0) == sample.status, f"{sample}: {sample.text}"
+def run_command(sample):
+    words = [each for word in sample.arguments for each in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
+    assert main(words) == sample.status, f"{sample}: {sample.text}"
 
 
 @each_page
@@ -98,7 +90,7 @@ def test_the_samples_run(page, graph_runner, sample_file, tmp_path, monkeypatch)
             if sample.arguments is None:
                 run_code(sample, namespace, graph_runner.__name__)
             else:
-                run_command(sample, tmp_path, monkeypatch)
+                run_command(sample)
         except (NameError, trtkit.FileError):  # perhaps what a sample that was passed over would have made
             if not lacked_tensorflow:
                 raise

@@ -2,13 +2,14 @@ PYTHON ?= python3
 # The TensorRT extra to install: rtx or tensorrt.
 TENSORRT ?= rtx
 BIN := .venv/bin
+APART := $(BIN)/python -m pip install --quiet --no-deps --only-binary :all: --upgrade --target
 
 .PHONY: demo test reference benchmark benchmark-comparing benchmark-detectors
 
 demo: .venv/installed-$(TENSORRT)-demo
 	$(BIN)/python examples/demo.py
 
-test: .venv/installed-$(TENSORRT)-dev
+test: .venv/installed-$(TENSORRT)-dev build/triton/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -34,4 +35,12 @@ $(BIN)/python:
 
 .venv/installed-$(TENSORRT)-%: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[tensorflow,$(TENSORRT),$*]"
+	touch $@
+
+# A Triton server and its client for tests/serving, which skips where they do not install. They lie apart because
+# they pin older packages, and the server passes strings only under NumPy 1.
+build/triton/installed: | $(BIN)/python
+	mkdir -p $(@D)
+	-$(APART) $(@D)/packages nvidia-pytriton==0.7.0 tritonclient==2.76.0 python-rapidjson
+	-$(APART) $(@D)/numpy1 numpy==1.26.4 ml_dtypes==0.5.4
 	touch $@

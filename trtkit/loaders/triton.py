@@ -19,8 +19,8 @@ from trtkit.serving.repository import add_version
 from trtkit.tensors import as_count
 from trtkit.watch import watch_path
 
-# It names a folder, and Triton's Python back end hands it to a shell without quotes.
-_MODEL_NAME = re.compile(r"\w[\w.+-]*")
+# It names a folder, and Triton's Python back end hands it to a shell without quotes and may read it as ASCII.
+_MODEL_NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
 _log = logging.getLogger("trtkit")
 
 
@@ -54,8 +54,8 @@ class ExportTriton(Loader[TrtGraph]):
         as_path(self.repository, "ExportTriton's repository")
         if not (isinstance(self.name, str) and _MODEL_NAME.fullmatch(self.name)):
             raise OptionError(
-                f"Triton cannot load a model named {self.name!r}. Use letters, digits and '_', and after the first "
-                "character also '.', '+' and '-'."
+                f"Triton cannot load a model named {self.name!r}. Use ASCII letters, digits and '_', and after the "
+                "first character also '.', '+' and '-'."
             )
         self._set(max_batch_size=as_count(self.max_batch_size, "max_batch_size", least=0))
         if self.version is not None:

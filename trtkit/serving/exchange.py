@@ -17,10 +17,22 @@ from trtkit.tensors import Array
 
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _DL_CPU, _DL_UINT, _DL_BFLOAT = 1, 1, 4
-_TYPE_CODE_OFFSET = 20  # in a DLTensor, after `data`, `device` and `ndim`
-_content = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_UNUSED, _USED = b"dltensor", b"used_dltensor"  # a capsule's names
+_capsule_call = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+_content, _rename = (_capsule_call((f"PyCapsule_{name}", ctypes.pythonapi)) for name in ("GetPointer", "SetName"))
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+    )
 
 
 class _Offer(NamedTuple):
@@ -43,7 +55,7 @@ def to_array(tensor: Any, dtype: np.dtype[Any]) -> Array:
         return tensor.as_numpy()
     capsule = tensor.to_dlpack()
     if dtype == _BFLOAT16:
-        _set_type_code(capsule, _DL_UINT)
+        _described(capsule).type_code = _DL_UINT
     return np.from_dlpack(_Offer(capsule)).view(dtype)
 
 
@@ -53,9 +65,13 @@ def to_tensor(name: str, array: Array) -> Any:
     is_bfloat16 = array.dtype == _BFLOAT16
     array = np.require(array, requirements=("C", "W"))
     capsule = (array.view(np.uint16) if is_bfloat16 else array).__dlpack__()
+    described = _described(capsule)
+    described.strides = None  # which says C order; Triton rejects those that NumPy gives an empty array
     if is_bfloat16:
-        _set_type_code(capsule, _DL_BFLOAT)
-    return backend.Tensor.from_dlpack(name, capsule)
+        described.type_code = _DL_BFLOAT
+    tensor = backend.Tensor.from_dlpack(name, capsule)
+    _rename(capsule, _USED)  # Triton misspells it, and NumPy would print an error for each array
+    return tensor
 
 
 def passes_strings() -> bool:
@@ -64,5 +80,5 @@ def passes_strings() -> bool:
     return np.array_equal(to_tensor("probe", probe).as_numpy(), probe)
 
 
-def _set_type_code(capsule: Any, code: int) -> None:
-    ctypes.c_uint8.from_address(_content(capsule, b"dltensor") + _TYPE_CODE_OFFSET).value = code
+def _described(capsule: Any) -> _DLTensor:
+    return _DLTensor.from_address(_content(capsule, _UNUSED))

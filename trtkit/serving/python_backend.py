@@ -38,9 +38,9 @@ class TritonPythonModel:
         _check_ends(graph, config)
         self._inputs = graph.inputs
         self._run = run_joined if config["max_batch_size"] else run_apart
-        placement: dict[str, Any] = {"device": int(args["model_instance_device_id"])}
+        runner = CpuRunner(graph) if on_cpu else TrtRunner(graph, device=int(args["model_instance_device_id"]))
         self._cleanup = contextlib.ExitStack()
-        self._runner = self._cleanup.enter_context(CpuRunner(graph) if on_cpu else TrtRunner(graph, **placement))
+        self._runner = self._cleanup.enter_context(runner)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         answers = self._run(self._runner.infer, [self._feed(request) for request in requests])

@@ -36,6 +36,8 @@ class TfFunction:
     The runner stays open until `close`, or the end of a `with` block, also for a dataset that outlives this object.
     """
 
+    autograph_info__ = None  # the mark of `do_not_convert`, which keeps AutoGraph from rewriting a call
+
     def __init__(self, runner: Runner) -> None:
         from trtkit.tf.runtime import tf
 
@@ -60,9 +62,6 @@ class TfFunction:
         except TrtkitError as error:
             error.ag_pass_through = True  # type: ignore[attr-defined]  # or AutoGraph raises its own type instead
             raise
-
-    # Keeps AutoGraph from rewriting it, as `do_not_convert` would, without importing TensorFlow.
-    __call__.autograph_info__ = None  # type: ignore[attr-defined]
 
     def close(self) -> None:
         """Release the runner as soon as the calls in flight are done. Later calls fail."""

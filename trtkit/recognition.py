@@ -114,11 +114,17 @@ def _kind_of_folder(folder: Path) -> str:
         return f"a folder with no saved_model.pb: name a file in it, or the SavedModel {nested.parent}"
     if any(folder.glob("*.index")):
         return CHECKPOINT
+    models = models_in(folder)
+    return "a folder with no saved_model.pb: name the model's file" + f", such as {listing(models)}" * bool(models)
+
+
+def models_in(folder: Path) -> list[str]:
+    """The files in it that are a whole model."""
     models = []
     for file in sorted(folder.iterdir())[:_MOST_FILES_LOOKED_AT]:
         with contextlib.suppress(OSError):
             models += [str(file)] if file.is_file() and kind_of(file) in _MODELS else []
-    return "a folder with no saved_model.pb: name the model's file" + f", such as {listing(models)}" * bool(models)
+    return models
 
 
 def _kind_of_archive(path: Path) -> str | None:

@@ -29,8 +29,10 @@ def convert(job: Job) -> None:
         return _export(job, source, suffix)
     graph = source.loader
     if source.kind in MODELS:
-        graph = job.script.let("graph", api.CreateTrtGraph(graph, **job.converting(), **job.samples()))
-        if job.get("dry_run"):
+        dry_run = job.get("dry_run")
+        options = job.converting((flags.CONVERTING.without("save_scales") if dry_run else flags.CONVERTING).options)
+        graph = job.script.let("graph", api.CreateTrtGraph(graph, **options, **job.samples()))
+        if dry_run:
             job.script.result(graph.dry_run())
             return None
     return _save_graph(job, source, graph)
@@ -43,6 +45,10 @@ def _export(job: Job, source: File, suffix: str) -> None:
             f"{source.path!r} is {in_short(source.kind)}, which cannot be written as {suffix}. Use .trtkit."
         )
     model, output = source.loader, job.writes(job.get("output"))
+    if suffix == ".onnx" and (shapes := job.tidied("input_shapes").get("input_shapes")):
+        if not all(isinstance(shape, tuple) for shape in shapes.values()):
+            raise OptionError("An ONNX file holds no range. Give one shape for each input, or leave its sizes open.")
+        model = job.script.let("model", api.SetInputShapes(model, shapes))
     if suffix == ".onnx" and "precision" in job.given:
         shared = {option.name for option in dataclasses.fields(Preparing)}
         options = job.converting(option for option in flags.CONVERTING.options if option in shared)
@@ -103,7 +109,7 @@ def check(job: Job) -> None:
         if others:
             runners = [job.runner_of(file, named=True) for file in (reference, *others)]
         else:
-            runners = [job.runner_of(reference), job.graph_runner()(_converted(job, reference, samples))]
+            runners = [job.runner_of(reference), job.runner_of_graph(_converted(job, reference, samples))]
         code = comparator.run(runners, data, **job.take("isolate", "timeout"))
     return _reported(job, job.script.result(code, is_verdict=True), (".json", ".html", ".xml"))
 
@@ -142,7 +148,7 @@ def bench(job: Job) -> None:
     sources = [job.file(path, _RUNNABLE) for path in job.get("models")]
     data = job.feeds(samples := job.samples())
     runners: list[Code] = []
-    runner = job.graph_runner(_NO_GPU_TIME)
+    job.graph_runner(_NO_GPU_TIME)
     for file in sources:
         if file.kind in GRAPHS:
             runners.append(job.runner_of(file, named=True))
@@ -151,7 +157,7 @@ def bench(job: Job) -> None:
             runners.append(job.runner_of(file, named=True))
         for precision in job.get("precision") or ["FP32"]:
             graph = _converted(job, file, samples, precision=precision)
-            runners.append(runner(graph, name=f"{file.path} in {precision.upper()} ({runner!r})"))
+            runners.append(job.runner_of_graph(graph, f"{file.path} in {precision.upper()}"))
     if not job.get("profile"):
         code = api.benchmark(runners, data, **job.take("seconds", "calls", "warm_up"))
     elif len(runners) > 1:

@@ -49,7 +49,7 @@ GENERAL = group(
     Flag("--json", None, "print one JSON document, for an error too, and nothing else"),
     Flag("--script", None, "print the same as Python, instead of running it"),
     Flag("--install", None, "install a missing extra with pip; or set TRTKIT_AUTO_INSTALL=1"),
-    Flag("-v --verbose", None, "log more, and show an error's traceback"),
+    Flag("-v --verbose", None, "show TensorFlow's log, and an error's traceback"),
 )
 FORCE = Flag("-f --force", None, "replace outputs that exist")
 LOADING = group(
@@ -70,7 +70,7 @@ LOADING = group(
 )
 CONVERTING = group(
     "converting",
-    Flag("-p --precision", "NAME", "FP32, TF32, FP16, BF16, INT8 or FP8", action="append"),
+    Flag("-p --precision", "NAME", "FP32, TF32, FP16, BF16, INT8 or FP8 (FP32; for tune, FP16)", action="append"),
     by_name(
         "--shape",
         "NAME=SHAPE",
@@ -131,6 +131,7 @@ RUNNER = Flag(
     type=str.lower,
     choices=("trt", "cpu"),
 )
+DEVICE = Flag("--device", "N", "which GPU runs them (0)", type=int)
 TRITON = group(
     "serving with Triton",
     Flag("--triton", "REPOSITORY", "add the graph to this model repository, as a new version"),

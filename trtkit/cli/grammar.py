@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import difflib
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -12,6 +13,7 @@ from trtkit.cli import values
 from trtkit.cli.flags import (
     CONVERTING,
     DATA,
+    DEVICE,
     FORCE,
     GENERAL,
     IMAGES,
@@ -76,6 +78,7 @@ COMMANDS = {
                 Flag("model", "MODEL", "the reference: a model, a saved graph, a plain engine or recorded results"),
                 Flag("candidates", "CANDIDATE", "the same, run as it is; by default the model's conversion", nargs="*"),
                 RUNNER,
+                DEVICE,
                 Flag("--layers", None, "compare inner tensors too, to find the first that goes wrong"),
                 Flag("--isolate", None, "give each runner its own process, so that a crash is a failure"),
                 Flag("--timeout", "SECONDS", "the most for one call; it implies --isolate", type=float),
@@ -98,6 +101,7 @@ COMMANDS = {
                 _ANY,
                 Flag("-o --output", "FILE", "where to write them", required=True),
                 RUNNER,
+                DEVICE,
                 *(flag for flag in CONVERTING.flags if flag.option in ("input_shapes", "plugins")),
                 FORCE,
             ),
@@ -115,6 +119,7 @@ COMMANDS = {
                 "arguments",
                 Flag("models", "MODEL", "a saved graph, a plain engine, or a model to convert at each -p", nargs="+"),
                 RUNNER,
+                DEVICE,
                 Flag("--source", None, "also time each model unconverted, on the CPU"),
                 Flag("--profile", None, "time the segments, copies and layers of one graph instead"),
                 Flag("--seconds", "SECONDS", "about how long to time each (2)", type=float),
@@ -246,7 +251,11 @@ class _Parser(argparse.ArgumentParser):
                 section.add_argument(*flag.spellings, **flag.settings)
 
     def error(self, message: str) -> NoReturn:
-        message = re.sub(r"^the following arguments are required:", "Missing:", message.removeprefix("argument "))
+        message = message.removeprefix("argument ").replace("the following arguments are required:", "Missing:")
+        if message.startswith("Missing: MODEL"):
+            message += ". Name it before any flag that takes several values"
+        elif message.startswith("unrecognized") and any(flag.option == "output" for flag in self.flags):
+            message += ". It takes one model, and an output follows -o"
         raise OptionError(f"{message}{'.' * (message[-1] != '?')} See `{self.prog} --help`.")
 
 
@@ -299,8 +308,8 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
 def _nearest(flag: str, known: list[str]) -> str:
     if re.fullmatch(r"--(fp16|fp32|tf32|bf16|int8|fp8)", flag) and "--precision" in known:
         return f". Write --precision {flag[2:]}"
-    near = suggestion(flag, known)
-    return f". {near}" if near.endswith("?") else ""
+    near = difflib.get_close_matches(flag, known, 1, 0.7) or [each for each in known if each.startswith(flag)]
+    return f". Did you mean {' or '.join(near)}?" if near else ""
 
 
 def _overview() -> str:

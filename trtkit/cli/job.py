@@ -61,6 +61,8 @@ class Job:
         """`files_in_it` are the patterns of those that it may replace, if it is a folder."""
         if path == "-":
             raise OptionError("An output cannot go to standard output. Name a file.")
+        if files_in_it is None and path.endswith("/"):
+            raise OptionError(f"{path!r} is a folder. Name a file to write.")
         self.written.append(target := as_path(path, "Each output"))
         if files_in_it is None:
             self._at_risk.append(target)
@@ -149,22 +151,27 @@ class Job:
     def graph_runner(self, cpu_shows: str = "rounding and overflow, but no fault of TensorRT's kernels") -> Code:
         """The class that runs converted graphs. The choice is always said."""
         if self.runner is None:
-            asked = self.get("runner") or ("trt" if files.ENGINE in self._kinds.values() else None)
+            needs_gpu = files.ENGINE in self._kinds.values() or "device" in self.given
+            asked = self.get("runner") or ("trt" if needs_gpu else None)
             if asked == "trt" or (asked is None and trtkit.has_gpu()):
                 self.runner, note = "TrtRunner", "Using TrtRunner, which runs the engines on the GPU."
             else:
                 why = "" if asked else "No GPU is usable; `trtkit doctor` says why. "
                 self.runner, note = "CpuRunner", why + _EMULATES.format(cpu_shows)
-            self.script.notes.append(note)
+            self.script.notes += note.splitlines()
         return getattr(api, self.runner)
 
     def runner_of(self, file: File, *, named: bool = False) -> Code:
-        """A runner of the file as it is."""
+        """A runner of the file as it is. Its name says which file, if there are several."""
         if file.kind in GRAPHS:
-            runner = self.graph_runner()
-        else:
-            runner = api.TfRunner if file.kind in _TF_MODELS else api.OnnxRunner
-        return runner(file.loader, **({"name": f"{file.path} ({runner!r})"} if named else {}))
+            return self.runner_of_graph(file.loader, file.path if named else None)
+        return _runner(
+            api.TfRunner if file.kind in _TF_MODELS else api.OnnxRunner, file.loader, file.path if named else None
+        )
+
+    def runner_of_graph(self, graph: Code, label: str | None = None) -> Code:
+        runner = self.graph_runner()
+        return _runner(runner, graph, label, **(self.take("device") if self.runner == "TrtRunner" else {}))
 
     def _tidy(self, option: str, value: Any) -> Any:
         flag = self._spellings[option]
@@ -186,3 +193,7 @@ class Job:
                 raise OptionError(f"{flag} is given twice{f' for {name!r}' * bool(name)}. Keep one.")
         tidy = {name: items[0] if len(items) == 1 else items for name, items in by_name.items()}
         return tidy.get(None, tidy)
+
+
+def _runner(kind: Code, source: Code, label: str | None, **options: Any) -> Code:
+    return kind(source, **options, **({"name": f"{label} ({kind!r})"} if label else {}))

@@ -83,7 +83,7 @@ def _attempt(arguments: Sequence[str], answer: _Answer, *, as_json: bool, verbos
     if not verbose:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
-        with working(verbose=verbose, warnings=answer.warnings):
+        with working(answer.warnings):
             from trtkit.cli import commands
             from trtkit.cli.job import Job
 
@@ -95,7 +95,7 @@ def _attempt(arguments: Sequence[str], answer: _Answer, *, as_json: bool, verbos
             return ""
         for note in () if as_json else answer.notes:
             out(note)
-        with working(verbose=verbose, warnings=answer.warnings):
+        with working(answer.warnings):
             result = job.script.run()
             answer.result = _as_data(result) if as_json else repr(result)
     except MissingPackageError as error:
@@ -141,7 +141,11 @@ def _with_flags(message: str, flags: Mapping[str, str]) -> str:
 
     def as_flag(found: re.Match[str]) -> str:
         option, equals, value = found.groups()
-        if option not in flags or not (equals or "_" in option) or flags[option].startswith("--no-"):
+        if (
+            option not in flags
+            or not (equals or "_" in option or found.start() == 0)
+            or flags[option].startswith("--no-")
+        ):
             return found[0]
         return flags[option] + " " * bool(equals and value is not None)
 

@@ -32,14 +32,14 @@ def tell(label: str | None, text: str) -> None:
 
 
 @contextlib.contextmanager
-def working(*, verbose: bool, warnings: list[str]) -> Iterator[None]:
+def working(warnings: list[str]) -> Iterator[None]:
     """A scope in which whatever prints, in Python or in native code, prints to standard error."""
     log, handler = logging.getLogger("trtkit"), _Handler(warnings)
     with contextlib.ExitStack() as undo:
         undo.callback(log.setLevel, log.level)
         undo.callback(setattr, log, "propagate", log.propagate)
         undo.callback(log.removeHandler, handler)
-        log.setLevel(logging.INFO if verbose else logging.WARNING)
+        log.setLevel(logging.INFO)
         log.addHandler(handler)
         log.propagate = False  # TensorFlow gives the root a handler
         undo.callback(os.close, kept := os.dup(1))

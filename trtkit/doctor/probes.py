@@ -68,12 +68,7 @@ def _driver() -> Health:
             "If it was just updated, restart the machine. See that nvidia-smi works and no stub is on the library path."
         )
         return Health("broken", f"The driver does not start: {name}.", fix)
-    found = f"The driver starts, and supports CUDA {version // 1000}.{version % 1000 // 10}"
-    for package, major in _built_for_cuda().items():
-        if major > version // 1000:
-            fix = f"Update the driver to one for CUDA {major}, or install TensorRT's build for CUDA {version // 1000}."
-            return Health("broken", f"{found}, but {package} needs CUDA {major}.", fix)
-    return Health("ok", f"{found}.")
+    return Health("ok", f"The driver starts, and supports CUDA {version // 1000}.{version % 1000 // 10}.")
 
 
 def _gpu() -> Health:
@@ -97,8 +92,7 @@ def _gpu() -> Health:
     try:
         _prove(trtkit.TrtRunner(graph))
     except RunError as error:
-        refused = gpu.generation == _HOPPER and not graph.report.tensorrt.startswith(("tensorrt ", "tensorrt_rtx 1.6."))
-        fix = f"On Hopper cards only TensorRT-RTX 1.6 runs. {_run('rtx')}" if refused else LAST_RESORTS["gpu"]
+        fix = _gpu_fix(gpu.generation, graph.report.tensorrt)
         return Health("broken", f"{gpu.name} does not run an engine: {brief(error)}", fix)
     return Health("ok", f"{gpu.name} runs an engine, with the right answer.")
 
@@ -112,10 +106,15 @@ def _ask_driver() -> tuple[int, int, str]:
     return version.value, status, name.value.decode() if name.value else f"error {status}"
 
 
-def _built_for_cuda() -> dict[str, int]:
-    """The oldest build of TensorRT that is installed. NVIDIA's wheels carry CUDA's major version in their names."""
-    names = (re.fullmatch(r"tensorrt(?:[-_]rtx)?[-_]cu(\d+)", found.name or "") for found in metadata.distributions())
-    return {name: major for major, name in sorted((int(found[1]), found[0]) for found in names if found)[:1]}
+def _gpu_fix(generation: int, tensorrt: str) -> str:
+    # NVIDIA's wheels carry CUDA's major version in their names.
+    wheels = (re.fullmatch(r"tensorrt(?:[-_]rtx)?[-_]cu(\d+)", found.name or "") for found in metadata.distributions())
+    needed, offered = min((int(wheel[1]) for wheel in wheels if wheel), default=0), _ask_driver()[0] // 1000
+    if needed > offered:
+        return f"Update the driver to one for CUDA {needed}, or install TensorRT's build for CUDA {offered}."
+    if generation == _HOPPER and not tensorrt.startswith(("tensorrt ", "tensorrt_rtx 1.6.")):
+        return f"Of TensorRT-RTX, only 1.6 runs on Hopper cards. {_run('rtx')}"
+    return LAST_RESORTS["gpu"]
 
 
 def _converted() -> trtkit.TrtGraph:
@@ -144,7 +143,7 @@ def main(part: str) -> None:
     except Exception as error:  # a broken package raises anything
         cause, run, line = brief(error).rpartition(" Run: ")
         if isinstance(error, MissingPackageError) and run:
-            health = Health("broken", cause, f"Run: {line}")
+            health = Health("broken", cause, f"Run: {line}. If that changes nothing: {LAST_RESORTS[part]}")
         else:
             kind = "" if isinstance(error, TrtkitError) else f"{type(error).__name__}: "
             health = Health("broken", kind + brief(error), LAST_RESORTS[part])

@@ -21,7 +21,7 @@ from trtkit.data.pixels import IMAGE_SUFFIXES, _opened
 from trtkit.errors import FileError
 from trtkit.inspecting.models import Facts
 from trtkit.loaders.recognising import LOADERS
-from trtkit.recognition import kind_of
+from trtkit.recognition import kind_of, models_in
 from trtkit.tensors import Array, Arrays
 
 _BLOCK = 1 << 20
@@ -40,15 +40,16 @@ def is_data(path: Path) -> bool:
 
 def of_data(path: Path) -> Facts:
     found = _data_files(path)
+    facts = {"files": len(found), "models_beside_it": models_in(path) if path.is_dir() else []}
     if suffix_of(found[0]) not in IMAGE_SUFFIXES:
-        return {"files": len(found), **_summary(feed for file in found for feed in _feeds_in(file))}
+        return {**facts, **_summary(feed for file in found for feed in _feeds_in(file))}
     counts: collections.Counter[tuple[str | None, str, int, int]] = collections.Counter()
     for file in found:
         with _opened(file) as image:
             counts[image.format, image.mode, image.height, image.width] += 1
     keys = ("type", "mode", "height", "width", "count")
     rows = [dict(zip(keys, (*kind, count), strict=True)) for kind, count in counts.most_common()]
-    return {"files": len(found), "images": rows}
+    return {**facts, "images": rows}
 
 
 def of_results(path: Path) -> Facts:

@@ -64,7 +64,8 @@ def _of_onnx(model: Any) -> tuple[Facts, list[Facts]]:
     declared = {public_name(v.name): v.type.tensor_type.shape.dim for v in (*model.graph.input, *model.graph.output)}
     for end in facts["inputs"] + facts["outputs"]:
         for axis, size in enumerate(end["shape"] or ()):
-            end["shape"][axis] = declared[end["name"]][axis].dim_param or size
+            name = declared[end["name"]][axis].dim_param
+            end["shape"][axis] = name if name and not name.startswith("unk__") else size  # ONNX makes those up
     return facts, [
         {"name": node.name, "op": node.op_type, "inputs": list(node.input), "outputs": list(node.output)}
         for node in _with_inner(model.graph.node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,12 @@ def photographs_for(name: str, count: int, size: int, seed: int) -> np.ndarray:
     """In the range that a network of `keras.applications` takes."""
     images = photographs(count, size, seed)
     return (images + 1) * 127.5 if name.startswith(_SCALE_THEIR_INPUT) else images
+
+
+def sentences(lengths: Iterable[int]) -> list[dict[str, np.ndarray]]:
+    """Feeds of random tokens for a BERT-like model."""
+    tokens = [np.random.default_rng(length).integers(1000, 30_000, (1, length)) for length in lengths]
+    return [{"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0} for ids in tokens]
 
 
 def seeded_classifier(name: str, size: int = 224, seed: int = 0) -> Any:

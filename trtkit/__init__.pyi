@@ -56,6 +56,7 @@ from .runners.tf import TfRunner
 from .serving.tf_function import TfFunction, as_tf_function
 from .tensors import ShapeRange, TensorSpec
 from .tf.graph import TfGraph
+from .trt.gpu_array import GpuArray
 
 __all__ = [
     "Activation",
@@ -83,6 +84,7 @@ __all__ = [
     "FoldConstants",
     "FunctionRunner",
     "Health",
+    "GpuArray",
     "ImageFolder",
     "InferShapes",
     "Inspection",

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from trtkit.errors import FeedError, TrtkitError, brief, listing
-from trtkit.tensors import Array, Arrays, TensorSpec, by_public_name, check_input_names, format_shape
+from trtkit.tensors import Array, Arrays, Shape, TensorSpec, by_public_name, check_input_names, format_shape
 
 Feed = Mapping[str, Any]
 
@@ -17,23 +17,26 @@ Feed = Mapping[str, Any]
 class FeedChecker:
     """Turns feeds into arrays that suit `inputs`, or says why they do not."""
 
-    def __init__(self, inputs: Mapping[str, TensorSpec]) -> None:
-        self._inputs = inputs
-        self._last_accepted: list[tuple[str, np.dtype[Any], tuple[int, ...]]] | None = None
+    def __init__(self, inputs: Mapping[str, TensorSpec], convert: Callable[[str, object], Any] | None = None) -> None:
+        """`convert` is by default `as_array`. What it gives needs a `dtype`, a `shape` and an `ndim`."""
+        self._inputs, self._convert = inputs, convert or as_array
+        self._dtypes = [(name, spec.dtype) for name, spec in inputs.items()]
+        self._last_shapes: dict[str, Shape | None] = dict.fromkeys(inputs)
 
     def __call__(self, feed: Feed) -> Arrays:
-        # A feed like the last one, the usual case, costs a few comparisons.
-        accepted = self._last_accepted
-        if accepted is not None and type(feed) is dict and len(feed) == len(accepted):
-            for name, dtype, shape in accepted:
+        # A feed of the right arrays, the usual case, costs a few comparisons.
+        if type(feed) is dict and len(feed) == len(self._dtypes):
+            for name, dtype in self._dtypes:
                 array = feed.get(name)
-                if type(array) is not np.ndarray or array.dtype is not dtype or array.shape != shape:
+                if type(array) is not np.ndarray or array.dtype != dtype:
                     break
+                if (shape := array.shape) != self._last_shapes[name]:
+                    if not self._inputs[name].admits(shape):
+                        break
+                    self._last_shapes[name] = shape
             else:
                 return feed
-        arrays = self._check(feed)
-        self._last_accepted = [(name, array.dtype, array.shape) for name, array in arrays.items()]
-        return arrays
+        return self._check(feed)
 
     def _check(self, feed: Feed) -> Arrays:
         values = by_public_name(feed, "A feed", FeedError)
@@ -41,7 +44,10 @@ class FeedChecker:
         if missing := [name for name in self._inputs if name not in values]:
             needed = ", ".join(f"{name!r}: {self._inputs[name]}" for name in missing)
             raise FeedError(f"The feed lacks {listing(missing)}. Add {needed}.")
-        return {name: _conform(name, values[name], spec) for name, spec in self._inputs.items()}
+        return {
+            name: _conform(name, values[name], self._convert(name, values[name]), spec)
+            for name, spec in self._inputs.items()
+        }
 
 
 def as_array(name: str, value: object) -> Array:
@@ -64,19 +70,18 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str | bytes)
 
 
-def _conform(name: str, value: object, spec: TensorSpec) -> Array:
-    array = as_array(name, value)
+def _conform(name: str, value: object, array: Array, spec: TensorSpec) -> Array:
+    on_host = isinstance(array, np.ndarray)
+    literal = on_host and not hasattr(value, "dtype")
     if spec.dtype == object and array.dtype.kind in "SUT":
         array = array.astype(object)
-    elif not hasattr(value, "dtype") and _literal_fits(array, spec.dtype):
+    elif literal and _literal_fits(array, spec.dtype):
         array = array.astype(spec.dtype)
-    if array.dtype != spec.dtype and not hasattr(value, "dtype"):
+    if array.dtype != spec.dtype and literal:
         raise FeedError(f"Input {name!r} takes an array of {spec.dtype}, which cannot hold {reprlib.repr(value)}.")
     if array.dtype != spec.dtype:
-        raise FeedError(
-            f"Input {name!r} has dtype {array.dtype}, but the model takes {spec.dtype}. "
-            f"Convert it with numpy.asarray(value).astype('{spec.dtype}')."
-        )
+        how = f"with numpy.asarray(value).astype('{spec.dtype}')" if on_host else "on the GPU first"
+        raise FeedError(f"Input {name!r} has dtype {array.dtype}, but the model takes {spec.dtype}. Convert it {how}.")
     if spec.shape is not None and not spec.admits(array.shape):
         problem = f"Input {name!r} has shape {array.shape}, but the model takes {format_shape(spec.shape)}"
         if array.ndim != len(spec.shape):

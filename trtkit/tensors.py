@@ -17,6 +17,7 @@ from trtkit.errors import OptionError, TrtkitError, suggestion
 T = TypeVar("T")
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+Tensors = dict[str, Any]  # each a NumPy array or a GpuArray
 Shape = tuple[int, ...]
 
 
@@ -33,7 +34,7 @@ class TensorSpec:
     shape: tuple[int | None, ...] | None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dtype", np.dtype(self.dtype))
+        object.__setattr__(self, "dtype", as_dtype(self.dtype))
         if self.shape is not None:
             object.__setattr__(self, "shape", tuple(self.shape))
 
@@ -84,6 +85,12 @@ class ShapeRange:
     def fixed(self) -> tuple[int | None, ...]:
         """The shape, with `None` for each size that varies."""
         return tuple(a if a == b else None for a, b in zip(self.min, self.max, strict=True))
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    if isinstance(dtype, str) and dtype not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the like, but is slow to import)
+    return np.dtype(dtype)
 
 
 def format_shape(shape: Iterable[int | None] | None) -> str:

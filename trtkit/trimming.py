@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from trtkit.errors import RunError
-from trtkit.tensors import Array, Arrays
+from trtkit.tensors import Array, Tensors
+
+if TYPE_CHECKING:
+    from trtkit.trt.gpu_array import GpuArray
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Trimming:
             {self.valid} if self.valid else set()
         )
 
-    def apply(self, values: Arrays) -> None:
+    def apply(self, values: Tensors) -> None:
         if self.valid is not None and not values[self.valid]:
             raise RunError(
                 "For this feed, a tensor whose length depends on the data is too short for what reads it, or does not "
@@ -31,5 +37,7 @@ class Trimming:
             values[name] = _trimmed(values[name], {axis: int(values[length]) for axis, length in axes.items()})
 
 
-def _trimmed(array: Array, lengths: dict[int, int]) -> Array:
+def _trimmed(array: Array | GpuArray, lengths: dict[int, int]) -> Array | GpuArray:
+    if not isinstance(array, np.ndarray):
+        return array.corner(lengths)
     return array[tuple(slice(lengths.get(axis)) for axis in range(array.ndim))].copy()

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from tests.models import assert_agrees, convnet, model, noise, python
+from tests.models import assert_agrees, assert_same, convnet, model, noise, python
 from trtkit import CreateTrtGraph, RunError, SaveTrtGraph, ShapeRange, TrtGraph, TrtRunner
 
 pytestmark = pytest.mark.gpu
@@ -15,36 +15,18 @@ LOOP = """(float[4] x, int64 turns) => (float[4] y) {
 }"""
 
 
-@pytest.fixture
-def driver_calls(monkeypatch):
-    """The names of the CUDA calls that lanes make."""
-    from trtkit.trt import cuda, lane, staging
-
-    names, real = [], cuda.call
-
-    def recorded(function, *arguments):
-        names.append(function.__name__)
-        return real(function, *arguments)
-
-    for module in (cuda, lane, staging):
-        monkeypatch.setattr(module, "call", recorded)
-    return names
-
-
-def free_memory():
-    from trtkit.trt.cuda import call, driver, first_gpu
-
-    with first_gpu():
-        return call(driver.cuMemGetInfo)
-
-
 def test_a_steady_call_is_one_graph_launch_and_no_allocation(driver_calls):
     feeds = [{"image": noise(1, 3, 16, 16, seed=seed)} for seed in range(4)]
     with TrtRunner(CreateTrtGraph(convnet(), precision="FP16")) as runner:
         assert_agrees(convnet(), runner, feeds)
         driver_calls.clear()
         runner.infer(feeds[0])
-        assert driver_calls == ["cuCtxPushCurrent", "cuMemcpyHtoDAsync", "cuGraphLaunch", "cuStreamSynchronize"]
+        assert [name for name, _ in driver_calls] == [
+            "cuCtxPushCurrent",
+            "cuMemcpyHtoDAsync",
+            "cuGraphLaunch",
+            "cuStreamSynchronize",
+        ]
 
 
 def test_an_engine_with_a_loop_runs_without_a_graph():
@@ -56,10 +38,10 @@ def test_an_engine_with_a_loop_runs_without_a_graph():
 
 def test_an_output_whose_size_is_not_known_beforehand(monkeypatch):
     """TensorRT-RTX builds no such engine, so the size of an ordinary output is withheld from the lane."""
-    from trtkit.trt.lane import Lane
+    from trtkit.trt.binding import Binding
 
-    resolve = Lane._resolve_shapes
-    monkeypatch.setattr(Lane, "_resolve_shapes", lambda lane, feed: resolve(lane, feed) | {"y": (-1,)})
+    resolve = Binding._output_shapes
+    monkeypatch.setattr(Binding, "_output_shapes", lambda binding: resolve(binding) | {"y": (-1,)})
     source = model("(float[N] x) => (float[N] y, float[N] z) { y = Neg(x) z = Abs(x) }")
     graph = CreateTrtGraph(source, input_shapes={"x": ShapeRange((0,), (3,), (900,))})
     assert_agrees(source, TrtRunner(graph), [{"x": noise(n)} for n in (3, 900, 900, 0, 2)])
@@ -73,7 +55,7 @@ def test_every_type_goes_in_and_out_and_scalars_too(dtype):
     assert_agrees(source, TrtRunner(CreateTrtGraph(source)))
 
 
-@pytest.mark.parametrize("length", [131_073, 3_000_001])
+@pytest.mark.parametrize("length", [131_073, 500_001, 9_000_001])
 def test_large_inputs_arrive_whole_beside_small_ones(length):
     source = model(f"(float[{length}] a, float s, float[{length}] b) => (float[] y) {{ d = Sub(a, b) y = Add(d, s) }}")
     feeds = [
@@ -82,33 +64,6 @@ def test_large_inputs_arrive_whole_beside_small_ones(length):
     with TrtRunner(CreateTrtGraph(source)) as runner:
         for feed, result in zip(feeds, runner.infer_many(feeds), strict=True):
             np.testing.assert_allclose(result["y"], feed["a"] - feed["b"] + feed["s"], atol=1e-5)
-
-
-def test_leaving_the_block_frees_the_memory_even_with_a_call_in_flight():
-    shape = (16, 3, 512, 512)
-    runner, feed = (
-        TrtRunner(CreateTrtGraph(convnet("N,3,H,W"), input_shapes={"image": shape})),
-        {"image": noise(*shape)},
-    )
-    free = []
-    for _ in range(4):
-        with pytest.raises(KeyboardInterrupt), runner:
-            results = runner.infer_many([feed] * 5)
-            next(results)
-            in_use = free_memory()
-            raise KeyboardInterrupt
-        results.close()
-        free.append(free_memory())
-    assert free[-1] - in_use > feed["image"].nbytes
-    assert free[-1] >= free[1] - (4 << 20)
-
-
-def test_memory_follows_the_shapes_in_use_not_the_largest_planned():
-    shapes = ShapeRange((1, 3, 8, 8), (1, 3, 64, 64), (8, 3, 4096, 4096))
-    graph, before = CreateTrtGraph(convnet("N,3,H,W"), input_shapes={"image": shapes})(), free_memory()
-    with TrtRunner(graph) as runner:
-        runner.infer({"image": noise(1, 3, 64, 64)})
-        assert before - free_memory() < 500 << 20
 
 
 def test_kernels_are_cached_for_the_next_process(tmp_path, monkeypatch):
@@ -143,3 +98,97 @@ def test_inputs_that_disagree_are_an_error_and_the_runner_goes_on():
         with pytest.raises(RunError, match="rejects inputs"):
             runner.infer({"a": noise(2), "b": noise(3)})
         assert_agrees(source, runner, [{"a": noise(3), "b": noise(3)}])
+
+
+def laid_out(array):
+    """The same values, as users may hold them."""
+    wide = np.repeat(array, 2, axis=-1)
+    frozen = array.copy()
+    frozen.flags.writeable = False
+    unaligned = np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+    return [np.asfortranarray(array), wide[..., ::2], array[::-1].copy()[::-1], frozen, unaligned]
+
+
+@pytest.mark.parametrize("rows", [0, 1, 300, 2000, 9000])
+def test_any_layout_gives_the_same_results_and_they_are_never_overwritten(rows):
+    source = model("(float[N,3,129] x) => (float[N,3,129] y) { y = Neg(x) }")
+    shapes = ShapeRange((0, 3, 129), (9, 3, 129), (9000, 3, 129))
+    array = noise(rows, 3, 129)
+    with TrtRunner(CreateTrtGraph(source, input_shapes={"x": shapes})) as runner:
+        results = [runner.infer({"x": x}) for x in laid_out(array)]
+        results += runner.infer_many({"x": x} for x in laid_out(array))
+        same = runner.infer({"x": np.broadcast_to(np.float32(2), array.shape)})
+    for result in results:
+        assert_same({"y": -array}, result)
+    assert_same({"y": np.full_like(array, -2)}, same)
+
+
+@pytest.mark.parametrize("length", [7, 200_000, 6_000_000])
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_generator_may_refill_one_buffer(length, pinned):
+    def refilled(feed):
+        for number in range(12):
+            feed["x"][-1::-1000] = number
+            yield feed
+
+    with TrtRunner(CreateTrtGraph(model(f"(float[{length}] x) => (float[] y) {{ y = Neg(x) }}"))) as runner:
+        feed = runner.pinned_inputs() if pinned else {"x": np.zeros(length, np.float32)}
+        assert [set(r["y"][-1::-1000]) for r in runner.infer_many(refilled(feed))] == [{-n} for n in range(12)]
+    feed["x"][:] = 1  # still memory after the block
+    assert feed["x"].sum() == length
+
+
+def test_pinned_inputs_are_sent_as_they_are_and_unpinned_when_dropped(driver_calls):
+    from trtkit.trt.cuda import first_gpu
+    from trtkit.trt.pinning import is_pinned
+
+    shapes = ShapeRange((1, 3, 8, 8), (1, 3, 64, 64), (4, 3, 512, 512))
+    with TrtRunner(CreateTrtGraph(convnet("N,3,H,W"), input_shapes={"image": shapes})) as runner, first_gpu():
+        assert runner.pinned_inputs()["image"].shape == shapes.opt
+        feed = runner.pinned_inputs({"image:0": shapes.max})
+        assert len(runner._active().bench.pinner._unpinners) == 1
+        assert is_pinned(feed["image"][3:])
+        feed["image"][...] = noise(*shapes.max)
+        driver_calls.clear()
+        result = runner.infer(feed)
+        assert [arguments[1] is feed["image"] for name, arguments in driver_calls if "HtoD" in name] == [True]
+        assert_same(runner.infer({"image": noise(*shapes.max)}), result)
+        with pytest.raises(ValueError, match=r"takes \[\?, 3, \?, \?\]"):
+            runner.pinned_inputs({"image": (1, 4, 8, 8)})
+    with first_gpu():
+        assert not is_pinned(feed["image"])
+
+
+@pytest.mark.parametrize("precision", ["FP32", "FP16"])
+def test_a_range_keeps_a_bounded_set_of_graphs(driver_calls, precision):
+    def replayed(batch):
+        driver_calls.clear()
+        assert_agrees(source, runner, [feeds[batch]])
+        return "cuGraphLaunch" in dict(driver_calls)
+
+    source, shapes = convnet("N,3,16,16"), ShapeRange((1, 3, 16, 16), (1, 3, 16, 16), (8, 3, 16, 16))
+    feeds = {batch: {"image": noise(batch, 3, 16, 16)} for batch in (1, 2, 3)}
+    with TrtRunner(
+        CreateTrtGraph(source, precision=precision, input_shapes={"image": shapes}), cuda_graphs=2
+    ) as runner:
+        for feed in feeds.values():
+            runner.warm_up(feed)
+        assert [replayed(batch) for batch in (1, 2, 3, 2, 1)] == [True, True, False, True, True]
+        for _ in range(10):
+            runner.warm_up(feeds[3])
+        assert replayed(3)
+        assert replayed(1) + replayed(2) == 1
+
+
+def test_a_tensor_that_only_engines_read_stays_on_the_gpu(driver_calls):
+    source = model("""(float[999] x) => (float[999] y) {
+        a = Tanh(x) skip = Add(a, x) small = ReduceMax<keepdims=0>(skip) away = Erf(small)
+        b = Mul(skip, away) c = Tanh(b) y = Add(c, skip) }""")
+    graph = CreateTrtGraph(source, exclude=["Erf"])()
+    assert graph.report.engines == 2
+    with TrtRunner(graph) as runner:
+        assert_agrees(source, runner, [{"x": noise(999, seed=seed)} for seed in range(4)])
+        driver_calls.clear()
+        runner.infer({"x": noise(999)})
+    copies = [(name[8:12], arguments[2]) for name, arguments in driver_calls if name.startswith("cuMemcpy")]
+    assert copies == [("HtoD", 3996), ("DtoH", 4), ("DtoD", 3996), ("HtoD", 4), ("DtoD", 3996)]

@@ -11,8 +11,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the like)
-
 from trtkit._version import __version__
 from trtkit.cutoffs import Cutoffs
 from trtkit.errors import FileError, brief
@@ -96,6 +94,7 @@ def _describe(step: Step, stem: str, members: dict[str, Any]) -> dict[str, Any]:
         "has_plan": step.plan is not None,
         "request": step.request and dataclasses.asdict(step.request),
         "exact": step.exact,
+        "fp32_convolution": step.fp32_convolution,
         "standby": step.standby and _describe(step.standby, f"{stem}.standby", members),
     }
 
@@ -156,6 +155,7 @@ class _Reader:
             self._request(step, inner) if step["has_plan"] else None,
             step.get("exact"),
             step.get("standby") and self._step(step["standby"], f"{stem}.standby"),
+            step.get("fp32_convolution"),
         )
 
     def _request(self, step: dict[str, Any], inner: dict[str, ShapeRange]) -> Request:

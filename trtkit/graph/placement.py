@@ -17,6 +17,7 @@ from trtkit.graph.options import Options
 from trtkit.graph.partition import Part, extract, partition, without_engines
 from trtkit.graph.program import Step
 from trtkit.nms.expand import expand_selections, has_fast_form
+from trtkit.onnx.convolutions import has_fp32_convolution
 from trtkit.onnx.editing import is_op, name_of, reads, subgraphs
 from trtkit.onnx.packing import pack
 from trtkit.precision.plan import PrecisionPlan
@@ -140,6 +141,9 @@ class Placement:
 
         def build() -> Step | Refusal:
             plan = builder.build(model, request)
-            return plan if isinstance(plan, Refusal) else Step(*names, inner, model, plan, request, exact)
+            if isinstance(plan, Refusal):
+                return plan
+            convolves = None if parse_only else has_fp32_convolution(model)
+            return Step(*names, inner, model, plan, request, exact, fp32_convolution=convolves)
 
         return build

@@ -37,6 +37,8 @@ class Workload:
                 # Calls that overlap take turns on two sets of buffers.
                 if isinstance(runner, TrtRunner):
                     collections.deque(runner.infer_many([self.feeds[index]] * 2 * calls), maxlen=0)
+                    if calls:
+                        runner.warm_up(self.feeds[index])
 
     def notes(self) -> list[str]:
         feeds, shapes = counted(len(self.feeds), "feed"), len(self.one_of_each_shape)

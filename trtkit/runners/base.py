@@ -7,16 +7,18 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from trtkit.cutoffs import Cutoffs
-from trtkit.errors import OptionError, RunError
+from trtkit.errors import OptionError, RunError, TrtkitError
 from trtkit.feeds import Feed, FeedChecker
 from trtkit.tensors import Arrays, Shape, ShapeRange, TensorSpec
 
 if TYPE_CHECKING:
     from trtkit.graph.report import Report
     from trtkit.runners.spans import Span
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -124,29 +126,13 @@ class Runner(abc.ABC):
         """
         if self._active().start is None:
             return (self.infer(feed) for feed in feeds)  # `map` would end quietly on a model's StopIteration
-        return self._overlapped(feeds)
+        return overlapped(map(self._start, feeds))
 
     def trace(self, feed: Feed) -> tuple[Report, list[Span]]:
         """One call with each part timed, as `profile` needs it."""
         if (trace := self._active().trace) is None:
             raise RunError(f"{self.name} has no segments to time. Profile a TrtRunner or a CpuRunner.")
         return trace(self._check(feed))
-
-    def _overlapped(self, feeds: Iterable[Feed]) -> Iterator[Arrays]:
-        started = map(self._start, feeds)
-        pending = next(started, None)
-        try:
-            while pending is not None:
-                finish, pending = pending, None
-                try:
-                    pending = next(started, None)
-                except Exception:
-                    yield finish()  # a bad feed does not cost the result before it
-                    raise
-                yield finish()
-        finally:
-            if pending is not None:
-                pending()
 
     def _start(self, feed: Feed) -> Callable[[], Arrays]:
         start = self._active().start
@@ -162,3 +148,21 @@ class Runner(abc.ABC):
         self._lock = threading.RLock()
         self._depth = 0
         self._activation = None
+
+
+def overlapped(started: Iterator[Callable[[], T]]) -> Iterator[T]:
+    """The results of calls, each of which is started before the last is waited for."""
+    pending = next(started, None)
+    try:
+        while pending is not None:
+            finish, pending = pending, None
+            try:
+                pending = next(started, None)
+            except Exception:
+                yield finish()  # a bad feed does not cost the result before it
+                raise
+            yield finish()
+    finally:
+        if pending is not None:
+            with contextlib.suppress(TrtkitError):  # nobody wants it, and its runner may be closed
+                pending()

@@ -2,176 +2,93 @@
 
 from __future__ import annotations
 
-import threading
-import time
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+import contextlib
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from trtkit.errors import ShapeError
 from trtkit.graph.program import Program, Step
-from trtkit.graph.trt_graph import MOST_NEW_SHAPES, TrtGraph
-from trtkit.mapped import PackedModel
-from trtkit.onnx.session import Session
-from trtkit.runners.spans import Span
-from trtkit.tensors import Arrays, Shape, ShapeRange, public_name
-from trtkit.trt.library import find_tensorrt
-
-Pending = Callable[[], Arrays]
-Review = Callable[[Arrays, Arrays], Arrays]
+from trtkit.graph.report import Report
+from trtkit.graph.trt_graph import TrtGraph
+from trtkit.runners.executors import AfterTensorFlow, Executor, OpenEngine, TfExecutor, open_step
+from trtkit.runners.recent import Recent
+from trtkit.runners.spans import Span, Trace
+from trtkit.tensors import Shape, ShapeRange, Tensors, public_name
+from trtkit.trt.terms import Pending, Terms
 
 
-class Executor(Protocol):
-    def start(self, feed: Arrays, review: Review | None = None) -> Pending:
-        """Begin a call, and be done with the feed. The result waits for the outputs.
+class Mode(NamedTuple):
+    """How a call of the whole graph is made."""
 
-        `review` gets the outputs and the feed as it was, and has the last word.
-        """
-
-    def close(self) -> None: ...
+    on_gpu: bool = False  # the engines leave the results there
+    overlapped: bool = False  # the caller may change the feed before it waits
+    trace: Trace | None = None
 
 
-class CpuExecutor:
-    def __init__(self, model: PackedModel) -> None:
-        self._run = Session(model).run
-
-    def start(self, feed: Arrays, review: Review | None = None) -> Pending:
-        outputs = self._run(feed)
-        outputs = outputs if review is None else review(outputs, feed)
-        return lambda: outputs
-
-    def close(self) -> None:
-        pass
-
-
-class _TfExecutor(CpuExecutor):
-    def __init__(self, model: PackedModel) -> None:
-        from trtkit.tf.piece import TfSession
-
-        session = TfSession(model)
-        self._run, self._close = session.run, session.close
-
-    def close(self) -> None:
-        self._close()
-
-
-class _WithStandby:
-    """Runs a call again, with the exact form of NMS, where the fast form cannot vouch for its answer."""
-
-    def __init__(self, step: Step, open_engine: Callable[[Step], Executor]) -> None:
-        assert step.exact is not None and step.standby is not None
-        self._flag = step.exact
-        # Opened now, so that the first crowded image does not wait for its kernels.
-        self._standby = open_engine(step.standby)
-        try:
-            self._fast = open_engine(step)
-        except BaseException:
-            self._standby.close()
-            raise
-
-    def start(self, feed: Arrays) -> Pending:
-        return self._fast.start(feed, self._or_standby)
-
-    def close(self) -> None:
-        self._fast.close()
-        self._standby.close()
-
-    def _or_standby(self, outputs: Arrays, feed: Arrays) -> Arrays:
-        return outputs if outputs.pop(self._flag) else self._standby.start(feed)()
+_PLAIN = Mode()
+_UNTRACED = [Mode(on_gpu, overlapped) for on_gpu in (False, True) for overlapped in (False, True)]
 
 
 class _InnerShapeError(ShapeError):
     """The inputs are in range, but a tensor between two steps is not."""
 
 
-class _AfterTensorFlow:
-    """An engine whose inputs' sizes may depend on the data. Outside its ranges, one is built for the sizes met."""
-
-    def __init__(self, step: Step, graph: TrtGraph, open_engine: Callable[[Step], Executor]) -> None:
-        self._step, self._graph, self._open_engine = step, graph, open_engine
-        self._planned = _open_step(step, open_engine)
-        self._others: dict[object, Executor | _WithStandby] = {}
-        self._lock = threading.Lock()
-
-    def start(self, feed: Arrays) -> Pending:
-        step, graph = self._step, self._graph
-        assert step.request is not None
-        sizes = {name: tuple(feed[name].ravel().tolist()) for name in step.request.values}
-        stray = [name for name, planned in step.shapes.items() if feed[name].shape not in planned]
-        for name, (least, _, most) in step.request.values.items():
-            stray += [name] * any(not a <= b <= c for a, b, c in zip(least, sizes[name], most, strict=False))
-        if not stray:
-            return self._planned.start(feed)
-        if graph.options.on_new_shape != "build":
-            raise ShapeError(
-                f"For this feed, TensorFlow gives {public_name(stray[0])!r} the shape {feed[stray[0]].shape}, or sizes "
-                f"that its engine was not built for: {step.shapes[stray[0]]}. Convert with on_new_shape='build'."
-            )
-        key = (*(array.shape for array in feed.values()), *sizes.values())
-        with self._lock:
-            if (executor := self._others.pop(key, None)) is None:
-                from trtkit.graph.resizing import resized
-
-                built = resized(step, feed, find_tensorrt(graph.program.package), graph.options.build_timeout)
-                executor = _open_step(built, self._open_engine)
-            _remember(self._others, key, executor)
-        return executor.start(feed)
-
-    def close(self) -> None:
-        for executor in (self._planned, *self._others.values()):
-            executor.close()
-
-
-def _open_step(step: Step, open_engine: Callable[[Step], Executor]) -> Executor | _WithStandby:
-    if step.standby is not None:
-        return _WithStandby(step, open_engine)
-    return CpuExecutor(step.model) if step.plan is None else open_engine(step)
-
-
-def _remember(recent: dict[Any, Any], key: object, opened: object) -> None:
-    recent[key] = opened
-    if len(recent) > MOST_NEW_SHAPES:
-        recent.pop(next(iter(recent))).close()
+class _Stage(NamedTuple):
+    executor: Executor
+    inputs: tuple[str, ...]
+    shapes: Mapping[str, ShapeRange]  # to check before it runs
+    spent: list[str]  # what no later step reads
 
 
 class _OpenProgram:
-    def __init__(self, program: Program, graph: TrtGraph, open_engine: Callable[[Step], Executor]) -> None:
-        # Each with the shapes to check before it runs.
-        self._steps: list[tuple[Step, Executor | _WithStandby | _AfterTensorFlow, Mapping[str, ShapeRange]]] = []
+    def __init__(self, program: Program, graph: TrtGraph, open_engine: OpenEngine) -> None:
+        self._program = program
+        self._stages: list[_Stage] = []
         self._outputs = [(name, public_name(name)) for name in program.outputs]
-        self._trimming = program.trimming
+        self._trimming = program.trimming if program.trimming.scalars else None
         # A plan from elsewhere may keep the ":0" on its inputs.
         self._numbered_inputs = [name for name in program.steps[0].inputs if name != public_name(name)]
+        self._terms = {mode: _terms(program, mode) for mode in _UNTRACED}
         kept = program.outputs.keys() | program.trimming.scalars
         last_use = {name: step for step in program.steps for name in step.inputs if name not in kept}
-        self._spent = {step: [name for name in step.inputs if last_use.get(name) is step] for step in program.steps}
-        try:
+        with contextlib.ExitStack() as cleanup:
             after_tensorflow = False
             for step, segment in zip(program.steps, program.report.segments, strict=True):
+                executor: Executor
+                shapes: Mapping[str, ShapeRange]
                 if segment.backend == "tensorflow":
-                    after_tensorflow = True
-                    self._steps.append((step, _TfExecutor(step.model), {}))
+                    after_tensorflow, executor, shapes = True, TfExecutor(step.model), {}
                 elif after_tensorflow and step.plan is not None:
-                    self._steps.append((step, _AfterTensorFlow(step, graph, open_engine), {}))
+                    executor, shapes = AfterTensorFlow(step, graph, open_engine), {}
                 else:
-                    self._steps.append((step, _open_step(step, open_engine), step.shapes))
-        except BaseException:
-            self.close()
-            raise
+                    executor, shapes = open_step(step, open_engine), step.shapes
+                cleanup.callback(executor.close)
+                spent = [name for name in step.inputs if last_use.get(name) is step]
+                self._stages.append(_Stage(executor, step.inputs, shapes, spent))
+            self.close = cleanup.pop_all().close
+        self._alone = self._stages[0].executor if len(self._stages) == 1 and not self._numbered_inputs else None
 
-    def trace(self, feed: Arrays) -> list[Span]:
-        values, spans = dict(feed), []
-        for index, (step, executor, _) in enumerate(self._steps):
-            began = time.perf_counter()
-            values.update(executor.start({name: values[name] for name in step.inputs})())
-            spans.append(Span(index, "run", "", time.perf_counter() - began))
-        return spans
+    def start(self, feed: Tensors, mode: Mode) -> Pending:
+        terms = self._terms.get(mode) or self._traced_terms(mode)
+        if self._alone is not None and len(feed) == len(self._stages[0].inputs):
+            values, pending = None, self._alone.start(feed, terms[0])
+        else:
+            values, pending = self._start_all(feed, terms)
 
-    def start(self, feed: Arrays) -> Pending:
+        def finish() -> Tensors:
+            results = pending() if values is None else values | pending()
+            if self._trimming is not None:
+                self._trimming.apply(results)
+            return {public: results[name] for name, public in self._outputs}
+
+        return finish
+
+    def _start_all(self, feed: Tensors, all_terms: list[Terms]) -> tuple[Tensors, Pending]:
         values = dict(feed)
         for name in self._numbered_inputs:
             values[name] = feed[public_name(name)]
         pending: Pending = dict
-        for step, executor, shapes in self._steps:
+        for (executor, inputs, shapes, spent), terms in zip(self._stages, all_terms, strict=True):
             values.update(pending())
             for name, planned in shapes.items():
                 if values[name].shape not in planned:
@@ -179,69 +96,75 @@ class _OpenProgram:
                         f"Tensor {public_name(name)!r} has shape {values[name].shape}, but the engine that takes it "
                         f"was built for {planned}. Keep the nodes that read it out of TensorRT with exclude=."
                     )
-            pending = executor.start({name: values[name] for name in step.inputs})
-            for name in self._spent[step]:
+            pending = executor.start({name: values[name] for name in inputs}, terms)
+            for name in spent:
                 del values[name]
+        return values, pending
 
-        def finish() -> Arrays:
-            values.update(pending())
-            self._trimming.apply(values)
-            return {public: values[name] for name, public in self._outputs}
+    def _traced_terms(self, mode: Mode) -> list[Terms]:
+        assert mode.trace is not None
+        mode.trace.begin(self._program.report)
+        return [terms._replace(note=mode.trace.noter(index)) for index, terms in enumerate(self._terms[_PLAIN])]
 
-        return finish
 
-    def close(self) -> None:
-        for _, executor, _ in self._steps:
-            executor.close()
+def _terms(program: Program, mode: Mode) -> list[Terms]:
+    """A tensor that only engines read stays on the GPU."""
+    on_host = program.trimming.scalars | (set() if mode.on_gpu else program.outputs.keys())
+    for step in program.steps:
+        on_host |= _read_on_host(step)
+    return [
+        Terms(frozenset(step.outputs) - on_host, mode.overlapped and step is program.steps[-1])
+        for step in program.steps
+    ]
+
+
+def _read_on_host(step: Step) -> set[str]:
+    if step.request is None:
+        return set(step.inputs)
+    return {*step.request.values, *filter(None, [step.exact])}
 
 
 class Pipeline:
     """Picks the program that suits each feed's shapes, and keeps it open."""
 
-    def __init__(self, graph: TrtGraph, open_engine: Callable[[Step], Executor]) -> None:
+    def __init__(self, graph: TrtGraph, open_engine: OpenEngine) -> None:
         self._graph, self._open_engine = graph, open_engine
         self._names = list(graph.accepts)
         self._planned = _OpenProgram(graph.program, graph, open_engine)
-        self._others: dict[tuple[Shape, ...], _OpenProgram] = {}
-        self._last: tuple[tuple[Shape, ...] | None, _OpenProgram] = None, self._planned
-        self._lock = threading.Lock()
+        self._others: Recent[_OpenProgram] = Recent()
+        self._last_planned: list[Shape] | None = None
 
-    def run(self, feed: Arrays) -> Arrays:
-        return self.start(feed)()
+    def run(self, feed: Tensors) -> Tensors:
+        return self.start(feed, _PLAIN)()
 
-    def trace(self, feed: Arrays) -> tuple[Any, list[Span]]:
-        self.run(feed)
-        return self._graph.report, self._last[1].trace(feed)
+    def trace(self, feed: Tensors) -> tuple[Report, list[Span]]:
+        self.start(feed, Mode(trace=(trace := Trace())))()
+        return trace.report, trace.spans
 
-    def start(self, feed: Arrays) -> Pending:
-        shapes = tuple([feed[name].shape for name in self._names])
-        last_shapes, program = self._last
-        if shapes != last_shapes:
-            covered = shapes not in self._others and self._graph.program.covers(self._named(shapes))
-            program = self._planned if covered else self._for_new_shapes(shapes)
-            self._last = shapes, program
-        try:
-            return program.start(feed)
-        except _InnerShapeError:
-            if program is not self._planned or self._graph.source is None:
-                raise
-        self._last = shapes, self._for_new_shapes(shapes)
-        return self.start(feed)
+    def start(self, feed: Tensors, mode: Mode) -> Pending:
+        shapes = [feed[name].shape for name in self._names]
+        if shapes == self._last_planned or self._is_planned(shapes):
+            try:
+                return self._planned.start(feed, mode)
+            except _InnerShapeError:
+                if self._graph.source is None:
+                    raise
+                self._last_planned = None
+        return self._others.start(tuple(shapes), lambda: self._open_for(shapes), lambda other: other.start(feed, mode))
 
     def close(self) -> None:
-        with self._lock:
-            for program in (self._planned, *self._others.values()):
-                program.close()
-            self._others.clear()
+        try:
+            self._planned.close()
+        finally:
+            self._others.close()
 
-    def _named(self, shapes: tuple[Shape, ...]) -> dict[str, Shape]:
+    def _is_planned(self, shapes: list[Shape]) -> bool:
+        if planned := tuple(shapes) not in self._others and self._graph.program.covers(self._named(shapes)):
+            self._last_planned = shapes
+        return planned
+
+    def _named(self, shapes: list[Shape]) -> dict[str, Shape]:
         return dict(zip(self._names, shapes, strict=True))
 
-    def _for_new_shapes(self, shapes: tuple[Shape, ...]) -> _OpenProgram:
-        with self._lock:
-            program = self._others.pop(shapes, None)
-            if program is None:
-                built = self._graph.program_for_new_shapes(self._named(shapes))
-                program = _OpenProgram(built, self._graph, self._open_engine)
-            _remember(self._others, shapes, program)
-            return program
+    def _open_for(self, shapes: list[Shape]) -> _OpenProgram:
+        return _OpenProgram(self._graph.program_for_new_shapes(self._named(shapes)), self._graph, self._open_engine)

@@ -2,110 +2,182 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, wait
+
+import numpy as np
 
 from trtkit.errors import RunError
 from trtkit.mapped import Blob
-from trtkit.tensors import Arrays, Shape
-from trtkit.trt.cuda import Gpu
-from trtkit.trt.kernel_cache import KernelCache
-from trtkit.trt.lane import Lane, setup_lock
-from trtkit.trt.library import TensorRT
+from trtkit.tensors import Tensors
+from trtkit.trt.cuda import is_forked, setup_lock
+from trtkit.trt.favourites import Favourite, Favourites
+from trtkit.trt.lane import Lane, Role
+from trtkit.trt.loaded import LoadedPlan
+from trtkit.trt.terms import CLOSED, Part, Pending, Terms
+from trtkit.trt.workbench import Workbench
 
-_STEADY_CALLS = 4
+_SHARE_FOR_FAVOURITES = 8  # they take at most one part in this many of the card's memory
+_SMALL_WORKSPACE = 128 << 20  # taken whole, which spares each change of shape a new plan for it
+_log = logging.getLogger("trtkit")
 
 
 class Engine:
-    """Each call in flight has a lane of its own, so calls may overlap and come from several threads."""
+    """Each call in flight has a lane of its own, so calls may overlap and come from several threads.
+
+    A CUDA graph is only valid while its context keeps its shapes. So in a range, the common lanes take any shape
+    and record nothing, and the shapes that keep coming get lanes of their own, which are made in the background.
+    """
 
     def __init__(
-        self, library: TensorRT, gpu: Gpu, plan: Blob, *, memory_follows_shapes: bool, ordered: bool = False
+        self, bench: Workbench, plan: Blob, *, memory_follows_shapes: bool, ordered: bool, graphs: int
     ) -> None:
-        self._library, self._gpu = library, gpu
-        self._memory_follows_shapes, self._ordered = memory_follows_shapes, ordered
-        self._idle: dict[bool, list[Lane]] = {True: [], False: []}  # by whether they replay
-        self._last_shapes: list[Shape] = []
-        self._steady_shapes: list[Shape] | None = None
-        self._streak = 0
-        self._kernels: Any = None
-        self._engine: Any = None
-        with setup_lock, gpu:
-            self._runtime = library.api.Runtime(library.logger)
-            self._runtime.error_recorder = library.errors
-            self._engine = self._runtime.deserialize_cuda_engine(plan)
-            if self._engine is None:
-                raise RunError(
-                    f"{library.package} {library.version} cannot load the engine on the {gpu.name}: "
-                    f"{library.errors.take()} Check that it supports this card, and convert the model here."
-                )
-            if library.compiles_at_run_time:
-                self._cache = KernelCache(plan, gpu.name)
-                self._kernels = self._engine.create_runtime_config().create_runtime_cache()
-                if stored := self._cache.read():
-                    self._kernels.deserialize(stored)  # refused, harmlessly, after a change of driver
-                    library.errors.clear()
-            lane = self._new_lane(replay=True)
-            self._dynamic = lane.dynamic
-            self._release(lane)
-            self._save_kernels()
-
-    def start(self, feed: Arrays, review: Callable[[Arrays, Arrays], Arrays] | None = None) -> Callable[[], Arrays]:
-        """Queue the work, having copied the feed. Call the result, once, to wait for the outputs.
-
-        `review` gets the outputs and the copy of the feed, and has the last word.
+        """`ordered` is for FP32 convolutions on Hopper. It forbids kernels to overlap, and to be specialised for
+        the shapes of a range: of many depthwise ones that TensorRT-RTX compiles at once, some come out wrong.
         """
-        replay = not self._dynamic or self._is_steady([feed[name].shape for name in sorted(feed)])
+        self._bench, self._lock, self._closed = bench, threading.RLock(), False
+        self._lanes: set[Lane] = set()
+        self._favourites: Favourites[Lane] = Favourites(graphs, bench.gpu.memory // _SHARE_FOR_FAVOURITES)
+        self._making: Future[None] | None = None
+        self._for_layers: list[Lane] = []
+        self._plan = LoadedPlan(bench.library, bench.gpu, plan)
         try:
-            lane = self._idle[replay].pop()
-        except IndexError:
-            lane = self._new_lane(replay=replay)
-
-        def finish() -> Arrays:
-            try:
-                return lane.finish() if review is None else review(lane.finish(), lane.staged_feed)
-            finally:
-                self._release(lane)
-
-        try:
-            lane.start(feed)
+            self._dynamic, whole = self._plan.dynamic, self._plan.engine.device_memory_size_v2
+            workspace = None if memory_follows_shapes else whole
+            self._own_role = Role(workspace, True, not (self._dynamic and ordered), ordered)
+            any_shape = Role(whole if whole <= _SMALL_WORKSPACE else workspace, False, False, ordered)
+            self._common_role = any_shape if self._dynamic else self._own_role
+            self._idle = [self._new_lane(self._common_role)]
+            self._plan.save_kernels()
         except BaseException:
-            self._release(lane)
+            self.close()
             raise
+
+    def start(self, feed: Tensors, terms: Terms) -> Pending:
+        """Queue the work. Call the result, once, to wait for the outputs."""
+        key: Hashable = ()
+        favourite = None
+        if terms.note is not None:
+            self._note_layers(feed, terms.note)
+        if self._dynamic:
+            key = self._key_of(feed)
+            with self._lock:
+                favourite = self._favourites.take(key)
+        if favourite is not None:
+            lane = favourite.lane
+        else:
+            try:
+                lane = self._idle.pop()
+            except IndexError:
+                lane = self._new_lane(self._common_role)
+        try:
+            lane.start(key, feed, terms)
+            if self._dynamic and favourite is None and self._making is None:
+                self._consider(key, lane)
+        except BaseException:
+            self._release(lane, favourite)
+            raise
+
+        def finish() -> Tensors:
+            try:
+                return lane.finish(terms)
+            finally:
+                self._release(lane, favourite)
+
         return finish
 
     def close(self) -> None:
-        with setup_lock, self._gpu:
-            engine, self._engine = self._engine, None
-            for lanes in self._idle.values():
-                while lanes:
-                    lanes.pop().close()
-            if engine is not None:
-                self._save_kernels()  # now with those for the shapes that it met
-            self._kernels = None
-            del engine
+        """Also the lanes of calls that were never finished."""
+        if is_forked():
+            return
+        with self._lock:
+            self._closed = True
+        with contextlib.ExitStack() as cleanup:  # an interrupt in one step does not skip the others
+            cleanup.callback(self._plan.close)
+            cleanup.callback(self._close_lanes)
+            self._wait_for_background()
 
-    def _is_steady(self, shapes: list[Shape]) -> bool:
-        """Recording a graph costs more than a call, so only shapes that come several times in a row get one."""
-        self._streak = self._streak + 1 if shapes == self._last_shapes else 1
-        self._last_shapes = shapes
-        if self._streak >= _STEADY_CALLS or self._steady_shapes is None:
-            self._steady_shapes = shapes
-        return shapes == self._steady_shapes
+    def _wait_for_background(self) -> None:
+        if (making := self._making) is not None:
+            wait([making])
 
-    def _new_lane(self, *, replay: bool) -> Lane:
-        with setup_lock, self._gpu:
-            if self._engine is None:
-                raise RunError("The runner was closed during the call. Finish all calls inside its `with` block.")
-            workspace = None if self._memory_follows_shapes else self._engine.device_memory_size_v2
-            parts = self._library, self._gpu, self._runtime, self._engine, self._kernels
-            return Lane(*parts, workspace, replay=replay, ordered=self._ordered)
+    def _key_of(self, feed: Tensors) -> Hashable:
+        plan = self._plan
+        shapes = tuple([feed[name].shape for name in plan.inputs])
+        if not plan.on_host:
+            return shapes
+        return shapes, *(np.asarray(feed[name]).tobytes() for name in plan.inputs if name in plan.on_host)
 
-    def _release(self, lane: Lane) -> None:
-        self._idle[lane.replay].append(lane)
-        if self._engine is None:
-            self.close()
+    def _new_lane(self, role: Role) -> Lane:
+        with self._bench.gpu, setup_lock:
+            if self._closed:
+                raise RunError(CLOSED)
+            self._lanes.add(lane := Lane(self._plan, self._bench, role))
+        return lane
 
-    def _save_kernels(self) -> None:
-        if self._kernels is not None and (content := self._kernels.serialize()) is not None:
-            self._cache.write(memoryview(content))
+    def _release(self, lane: Lane, favourite: Favourite[Lane] | None) -> None:
+        if favourite is None:
+            self._idle.append(lane)
+        else:
+            favourite.busy = False
+
+    def _discard(self, lane: Lane) -> None:
+        lane.close()
+        self._lanes.discard(lane)
+
+    def _close_lanes(self) -> None:
+        with setup_lock:  # a lane that is being made is then among them, and none follows it
+            lanes = list(self._lanes)
+        with contextlib.ExitStack() as cleanup:
+            for lane in lanes:
+                cleanup.callback(self._discard, lane)
+
+    def _consider(self, key: Hashable, lane: Lane) -> None:
+        """Give the shapes that this common lane is running a lane of their own, if they have earned it."""
+        with self._lock:
+            if self._closed or self._making or (losers := self._favourites.make_room(key, lane.size)) is None:
+                return
+            try:
+                self._making = self._bench.background.submit(self._make_favourite, key, lane.copy_feed(), losers)
+            except RunError as error:
+                self._give_up(key, error)
+
+    def _make_favourite(self, key: Hashable, feed: Tensors, losers: list[Lane]) -> None:
+        lane = None
+        try:
+            for loser in losers:
+                self._discard(loser)
+            lane = self._new_lane(self._own_role)
+            for _ in ("compile", "record"):
+                lane.start(key, feed, Terms())
+                lane.finish(Terms())
+            with self._lock:
+                self._favourites.add(key, lane, lane.size)
+        except RunError as error:
+            if lane is not None:
+                self._discard(lane)
+            self._give_up(key, error)
+        finally:
+            with self._lock:
+                self._making = None
+
+    def _give_up(self, key: Hashable, error: RunError) -> None:
+        with self._lock:
+            self._favourites.stop_growing(key)
+            if not self._closed:
+                _log.warning("No more shapes get a CUDA graph of their own, so others run more slowly. %s", error)
+
+    def _note_layers(self, feed: Tensors, note: Callable[[Part, str, float], None]) -> None:
+        self._wait_for_background()
+        try:
+            lane = self._for_layers.pop()
+        except IndexError:
+            lane = self._new_lane(self._own_role._replace(replays=False))
+        try:
+            for name, seconds in lane.time_layers(self._key_of(feed), feed):
+                note("layer", name, seconds)
+        finally:
+            self._for_layers.append(lane)

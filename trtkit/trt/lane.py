@@ -1,198 +1,208 @@
-"""One execution context, with its stream, its buffers and its CUDA graph."""
+"""Room for one call at a time: an execution context, with its stream and its CUDA graphs."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
-from collections.abc import Mapping
-from typing import Any
-
-import ml_dtypes
-import numpy as np
+import time
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, NamedTuple
 
 from trtkit.errors import RunError
-from trtkit.tensors import Arrays, TensorSpec
-from trtkit.trt.cuda import DeviceBuffer, Gpu, call, capture, driver
-from trtkit.trt.library import TensorRT
-from trtkit.trt.ordering import order_kernels, order_launches
-from trtkit.trt.sized_by_data import output_allocator
-from trtkit.trt.staging import Inputs, Outputs
+from trtkit.tensors import Tensors
+from trtkit.trt.binding import Binding
+from trtkit.trt.cuda import call, capture, driver, new_stream
+from trtkit.trt.loaded import LoadedPlan
+from trtkit.trt.ordering import order_kernels
+from trtkit.trt.terms import CLOSED, Part, Terms
+from trtkit.trt.timing import layer_timer
+from trtkit.trt.workbench import Workbench
 
-# Allocating and freeing may wait for the whole device, which would spoil another thread's capture.
-setup_lock = threading.RLock()
-
-DTYPES = {"FLOAT": np.float32, "HALF": np.float16, "BF16": ml_dtypes.bfloat16, "BOOL": np.bool_}
-DTYPES |= {"INT8": np.int8, "UINT8": np.uint8, "INT32": np.int32, "INT64": np.int64}
+_CAPTURE_ATTEMPTS = 3  # one fails whenever another thread waits for the whole GPU meanwhile
 _log = logging.getLogger("trtkit")
 
 
+class Role(NamedTuple):
+    workspace: int | None  # bytes of working memory, or `None` to ask TensorRT for each shape
+    replays: bool  # it serves one set of shapes, from the second call on as a recorded CUDA graph
+    specialised: bool  # its kernels are compiled for each set of shapes
+    ordered: bool  # its kernels may not overlap; see ordering.py
+
+
 class Lane:
-    """With `replay`, from the second call with the same shapes, the kernels and the copy back are one launch."""
-
-    def __init__(
-        self,
-        library: TensorRT,
-        gpu: Gpu,
-        runtime: Any,
-        engine: Any,
-        kernels: Any,
-        workspace: int | None,
-        *,
-        replay: bool,
-        ordered: bool,
-    ) -> None:
-        """`workspace` is the bytes of working memory, or `None` to ask TensorRT for each shape.
-
-        `ordered` is for FP32 convolutions on Hopper. It forbids kernels to overlap, and to be specialised for
-        the shapes of a range: of many depthwise ones that TensorRT-RTX compiles at once, some come out wrong.
-        """
-        self._fixed_workspace = workspace
-        self._library, self._gpu, self.replay = library, gpu, replay
-        api, names = library.api, list(map(engine.get_tensor_name, range(engine.num_io_tensors)))
-        self._dtypes = {name: np.dtype(DTYPES[engine.get_tensor_dtype(name).name]) for name in names}
-        self._input_names = [name for name in names if engine.get_tensor_mode(name) == api.TensorIOMode.INPUT]
-        # Shape tensors, which TensorRT reads and writes on the CPU.
-        self._host_names = {name for name in names if engine.get_tensor_location(name) == api.TensorLocation.HOST}
-        self.dynamic = any(n in self._host_names or -1 in engine.get_tensor_shape(n) for n in self._input_names)
-
-        config = library.runtime_config(
-            engine, dynamic=self.dynamic, replay=replay and not ordered, specialise=not ordered
-        )
-        if kernels is not None:
-            config.set_runtime_cache(kernels)
-        self._context = engine.create_execution_context(config)
-        if self._context is None:
-            raise self._failure("cannot start the engine")
-        self._outlive_context = [runtime, kernels, engine, config]
-        self._inputs, self._outputs, self._workspace = Inputs(), Outputs(), DeviceBuffer()
-        self._host_inputs: Arrays = {}
-        self._host_outputs: Arrays = {}
-        self._allocators: dict[str, Any] = {}
-        self._sized_by_data: list[str] = []
-        self._bound = False
-        self._graph: Any = None
-        self._capturable = replay
-        self._ordered, self._must_order = ordered, ordered
-        self._stream = call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-
-    def start(self, feed: Arrays) -> None:
+    def __init__(self, plan: LoadedPlan, bench: Workbench, role: Role) -> None:
+        self._plan, self._bench, self._gpu, self._role = plan, bench, bench.gpu, role
+        self._lock = threading.RLock()  # against `close`
+        self._closed = self._has_run = False
+        self._key: Hashable = None
+        self._graphs: dict[bool, Any] = {}  # by whether they end with the copy to the host
+        self._captures_left = _CAPTURE_ATTEMPTS * role.replays
+        self._held: tuple[Tensors, Tensors] | None = None  # the feed and the results that the GPU is working on
         with self._gpu:
-            if not self._bound or (self.dynamic and not self._has_shapes_of(feed)):
-                self._bind(feed)
-            elif self._graph is None and self._capturable:
-                self._capture()  # TensorRT must have run these shapes once
-            # Outside the graph, so that the bus is at work while the launch is prepared.
-            self._inputs.upload(feed, self._stream)
-            if self._must_order and self._graph is None:
-                self._order()
-            if self._graph is not None:
-                call(driver.cuGraphLaunch, self._graph, self._stream)
-            elif not self._enqueue():
-                self._bound = False
-                raise self._failure("failed to run")
-
-    def finish(self) -> Arrays:
-        call(driver.cuStreamSynchronize, self._stream)
-        outputs = {name: array.copy() for name, array in (self._outputs.arrays | self._host_outputs).items()}
-        for name in self._sized_by_data:
-            with self._gpu:
-                outputs[name] = self._allocators[name].fetch(self._dtypes[name], self._stream)
-        return outputs
+            self._binding = Binding(plan, bench, role.workspace, specialised=role.specialised)
+            self._stream = new_stream()
+            self._event = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
 
     @property
-    def staged_feed(self) -> Arrays:
-        """The last call's feed, until the next call."""
-        return self._inputs.arrays | self._host_inputs
+    def size(self) -> int:
+        return self._binding.size
+
+    def start(self, key: Hashable, feed: Tensors, terms: Terms) -> None:
+        """`key` stands for the feed's shapes, and is never `None`."""
+        with self._gpu, self._lock:
+            if self._closed:
+                raise RunError(CLOSED)
+            try:
+                if self._held is not None:  # an interrupt kept the last call from waiting
+                    call(driver.cuStreamSynchronize, self._stream)
+                if key != self._key:
+                    self._bind(key, feed)
+                if terms.note is not None:
+                    return self._start_timed(feed, terms, terms.note)
+                # Outside the graph, so that the bus is at work while the launch is prepared.
+                stream, event = self._stream, self._event
+                borrowed = self._binding.inputs.upload(feed, stream, event) and terms.overlapped
+                if borrowed:
+                    call(driver.cuEventRecord, event, stream)
+                self._launch(not terms.on_gpu)
+                self._held = feed, self._binding.outputs.download_some(terms.on_gpu, stream) if terms.on_gpu else {}
+                if borrowed:
+                    call(driver.cuEventSynchronize, event)
+            except BaseException:
+                driver.cuStreamSynchronize(self._stream)  # the feed and the buffers are free again
+                raise
+
+    def finish(self, terms: Terms) -> Tensors:
+        with self._lock:
+            held, binding = self._held, self._binding
+            if self._closed or held is None:
+                raise RunError(CLOSED)
+            call(driver.cuStreamSynchronize, self._stream)
+            self._held = None
+            began = terms.note and time.perf_counter()
+            outputs: Tensors = binding.outputs.collect(terms.on_gpu)
+            if terms.on_gpu or binding.host_outputs or binding.sized_by_data:
+                outputs |= held[1] | self._irregular_outputs(terms)
+            if terms.note and began:
+                terms.note("copy out", "", time.perf_counter() - began)
+            if terms.review is None:
+                return outputs
+            return terms.review(outputs, binding.inputs.on_device() | binding.host_inputs)
+
+    def copy_feed(self) -> Tensors:
+        """That of the call in flight, or of the last one."""
+        with self._gpu, self._lock:
+            if self._closed:
+                raise RunError(CLOSED)
+            copy, binding = self._bench.arrays.copy, self._binding
+            feed: Tensors = {name: copy(array, self._stream) for name, array in binding.inputs.on_device().items()}
+            call(driver.cuStreamSynchronize, self._stream)
+            return feed | binding.host_inputs
+
+    def time_layers(self, key: Hashable, feed: Tensors) -> list[tuple[str, float]]:
+        """Each layer's seconds. It slows all later calls, so the lane is for nothing else."""
+        with self._lock:
+            if self._closed:
+                raise RunError(CLOSED)
+            timer = self._attach_timer()
+            self.start(key, feed, Terms())
+            self.finish(Terms())
+            with self._gpu:
+                return timer.read(self._binding.context)
 
     def close(self) -> None:
-        with setup_lock, self._gpu:
-            driver.cuStreamSynchronize(self._stream)
-            self._unbind()
-            self._context = None
-            while self._outlive_context:
-                self._outlive_context.pop()
-            for memory in (self._inputs, self._outputs, self._workspace):
-                memory.free()
-            for allocator in self._allocators.values():
-                allocator.buffer.free()
-            driver.cuStreamDestroy(self._stream)
+        with self._gpu, self._lock:
+            if not self._closed:
+                self._closed = True
+                driver.cuStreamSynchronize(self._stream)
+                self._held = None
+                self._drop_graphs()
+                self._binding.close()
+                driver.cuEventDestroy(self._event)
+                driver.cuStreamDestroy(self._stream)
 
-    def _has_shapes_of(self, feed: Arrays) -> bool:
-        return all(feed[name].shape == array.shape for name, array in self._inputs.arrays.items()) and all(
-            np.array_equal(feed[name], array) for name, array in self._host_inputs.items()
-        )
+    def _bind(self, key: Hashable, feed: Tensors) -> None:
+        self._key, self._has_run = None, False
+        self._drop_graphs()  # they hold the context's state for the old shapes
+        self._binding.bind(key, feed)
+        self._key = key
 
-    def _unbind(self) -> None:
-        self._bound = False
-        if self._graph is not None:  # it holds the context's state for the old shapes
-            driver.cuGraphExecDestroy(self._graph)
-            self._graph = None
+    def _start_timed(self, feed: Tensors, terms: Terms, note: Callable[[Part, str, float], None]) -> None:
+        @contextlib.contextmanager
+        def timed(part: Part) -> Iterator[None]:
+            began = time.perf_counter()
+            yield
+            call(driver.cuStreamSynchronize, self._stream)
+            note(part, "", time.perf_counter() - began)
 
-    def _bind(self, feed: Arrays) -> None:
-        with setup_lock:
-            call(driver.cuStreamSynchronize, self._stream)  # an interrupted call may still use the buffers
-            self._unbind()
-            shapes = self._resolve_shapes(feed)
-            self._sized_by_data = [name for name, shape in shapes.items() if -1 in shape]
-            for name in self._sized_by_data:
-                if name not in self._allocators:
-                    self._allocators[name] = output_allocator(self._library)
-                    self._context.set_output_allocator(name, self._allocators[name])
+        with timed("copy in"):
+            self._binding.inputs.upload(feed, self._stream, self._event)
+        with timed("run"):
+            self._launch(download=False)
+        with timed("copy out"):
+            self._held = feed, self._binding.outputs.download_some(terms.on_gpu, self._stream)
 
-            known = {name: shape for name, shape in shapes.items() if -1 not in shape and name not in self._host_inputs}
-            self._host_outputs = {n: np.empty(known[n], self._dtypes[n]) for n in self._host_names & known.keys()}
-            specs = {n: TensorSpec(self._dtypes[n], shape) for n, shape in known.items() if n not in self._host_names}
-            self._point_at({name: array.ctypes.data for name, array in self._host_outputs.items()})
-            self._point_at(self._inputs.lay_out({n: spec for n, spec in specs.items() if n in self._input_names}))
-            self._point_at(self._outputs.lay_out({n: spec for n, spec in specs.items() if n not in self._input_names}))
-            fixed = self._fixed_workspace
-            if self._workspace.reserve(
-                self._context.update_device_memory_size_for_shapes() if fixed is None else fixed
-            ):
-                self._context.set_device_memory(self._workspace.address, self._workspace.size)
-            self._bound = True
+    def _launch(self, download: bool) -> None:
+        if (graph := self._graphs.get(download)) is None:
+            graph = self._record(download)
+        if graph is None:
+            self._run(download)
+        else:
+            call(driver.cuGraphLaunch, graph, self._stream)
 
-    def _resolve_shapes(self, feed: Arrays) -> dict[str, tuple[int, ...]]:
-        self._host_inputs = {n: np.array(feed[n], order="C") for n in self._input_names if n in self._host_names}
-        self._point_at({name: array.ctypes.data for name, array in self._host_inputs.items()})
-        shapes = {name: feed[name].shape for name in self._input_names}
-        try:
-            accepted = all(self._context.set_input_shape(*item) for item in shapes.items())
-            accepted = accepted and not self._context.infer_shapes()
-        except RuntimeError:
-            accepted = False
-        if not accepted:
-            raise self._failure(f"rejects inputs of shapes {shapes}")
-        return {name: tuple(self._context.get_tensor_shape(name)) for name in self._dtypes}
+    def _record(self, download: bool) -> Any:
+        """A graph, if the time has come for one. Without it, the context is ready to be run."""
+        binding, ordered = self._binding, self._role.ordered
+        if download:
+            binding.outputs.prepare_download()
+        if ordered and self._captures_left and not self._has_run:
+            self._run(download)  # its results do not count
+        if self._captures_left and self._has_run:  # TensorRT must have run these shapes once
+            needs_host = binding.sized_by_data or binding.host_outputs
+            if not needs_host and self._plan.library.can_capture(binding.context, int(self._stream)):
+                if graph := capture(self._stream, lambda: self._enqueue(download), order_kernels if ordered else None):
+                    self._graphs[download] = graph
+                    return graph
+                self._captures_left = 0 if ordered else self._captures_left - 1
+            else:
+                self._captures_left = 0
+            self._plan.library.errors.clear()
+            _log.debug("This call is launched by TensorRT, not replayed as a recorded CUDA graph.")
+        if ordered:
+            self._attach_timer()  # it puts an event between any two kernels
+        return None
 
-    def _point_at(self, addresses: Mapping[str, int]) -> None:
-        for name, address in addresses.items():
-            if self._context.get_tensor_address(name) != address:
-                self._context.set_tensor_address(name, address)
+    def _attach_timer(self) -> Any:
+        if self._binding.profiler is None:
+            self._drop_graphs()
+            self._binding.profiler = layer_timer(self._plan.library.api, self._binding.context)
+        return self._binding.profiler
 
-    def _enqueue(self) -> bool:
-        if not self._context.execute_async_v3(int(self._stream)):
+    def _run(self, download: bool) -> None:
+        if not self._enqueue(download):
+            self._key = None
+            raise self._plan.failure("failed to run")
+        self._has_run = True
+
+    def _enqueue(self, download: bool) -> bool:
+        if not self._binding.context.execute_async_v3(int(self._stream)):
             return False
-        self._outputs.download(self._stream)
+        if download:
+            self._binding.outputs.download(self._stream)
         return True
 
-    def _order(self) -> None:
-        """A recording costs far less than a profiler, but must follow a run, whose results do not count."""
-        if self._capturable and not self.dynamic and self._enqueue():
-            self._capture()
-        if self._graph is None:
-            self._outlive_context.append(order_launches(self._library.api, self._context))
-            self._capturable = self._must_order = False
+    def _irregular_outputs(self, terms: Terms) -> Tensors:
+        outputs: Tensors = {name: array.copy() for name, array in self._binding.host_outputs.items()}
+        for name, allocator in self._binding.sized_by_data.items():
+            with self._gpu:
+                result = allocator.result()
+                outputs[name] = (
+                    self._bench.arrays.copy(result, self._stream) if name in terms.on_gpu else result.numpy()
+                )
+                call(driver.cuStreamSynchronize, self._stream)
+        return outputs
 
-    def _capture(self) -> None:
-        needs_host = self._sized_by_data or self._host_outputs
-        with setup_lock:
-            if not needs_host and self._library.can_capture(self._context, int(self._stream), dynamic=self.dynamic):
-                self._graph = capture(self._stream, self._enqueue, order_kernels if self._ordered else None)
-        if self._graph is None:
-            self._capturable = False
-            self._library.errors.clear()
-            _log.debug("This engine is launched by TensorRT on each call, not replayed as a recorded CUDA graph.")
-
-    def _failure(self, problem: str) -> RunError:
-        return RunError(f"TensorRT {problem} on the {self._gpu.name}: {self._library.errors.take()}")
+    def _drop_graphs(self) -> None:
+        while self._graphs:
+            driver.cuGraphExecDestroy(self._graphs.popitem()[1])

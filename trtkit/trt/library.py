@@ -61,24 +61,18 @@ class TensorRT:
         """On a GPU of this major compute capability. `ordering.py` has the cause and the cure."""
         return self.package == _RTX and generation == _HOPPER
 
-    def runtime_config(self, engine: Any, *, dynamic: bool, replay: bool, specialise: bool) -> Any:
-        """The caller supplies the working memory, so that it follows the shapes in use, not the largest."""
+    def runtime_config(self, engine: Any, *, specialised: bool) -> Any:
+        """Kernels are compiled before a shape's first run or never, so a recorded CUDA graph has the final ones."""
         config = engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(self.api.ExecutionContextAllocationStrategy.USER_MANAGED)
         if self.package == _RTX:
             kernels = self.api.DynamicShapesKernelSpecializationStrategy
-            for_ranges = kernels.LAZY if specialise else kernels.NONE
-            config.dynamic_shapes_kernel_specialization_strategy = for_ranges if dynamic else kernels.EAGER
-            if dynamic and replay:
-                config.cuda_graph_strategy = self.api.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+            config.dynamic_shapes_kernel_specialization_strategy = kernels.EAGER if specialised else kernels.NONE
         return config
 
-    def can_capture(self, context: Any, stream: int, *, dynamic: bool) -> bool:
-        """Whether to try recording a CUDA graph.
-
-        With dynamic shapes TensorRT-RTX swaps in faster kernels as it goes, and keeps its own graphs.
-        """
-        return self.package != _RTX or (not dynamic and context.is_stream_capturable(stream))
+    def can_capture(self, context: Any, stream: int) -> bool:
+        """Whether to try recording a CUDA graph."""
+        return self.package != _RTX or context.is_stream_capturable(stream)
 
 
 def find_tensorrt(package: str | None = None) -> TensorRT:

@@ -2,6 +2,7 @@
 
 On Hopper, TensorRT-RTX lets a kernel start while the last one still runs. Its FP32 convolution then reads a residual
 that is not yet written, and gives wrong answers that vary from call to call. Its FP16 convolution waits as it should.
+An engine that cannot be recorded gets a profiler instead, which puts an event between any two kernels.
 """
 
 from __future__ import annotations
@@ -23,14 +24,3 @@ def order_kernels(graph: Any) -> None:
         if kind.type:
             call(remove, graph, [source], [target], [kind], 1)
             call(add, graph, [source], [target], [driver.CUgraphEdgeData()], 1)
-
-
-def order_launches(api: Any, context: Any) -> object:
-    """Without a graph: a profiler puts an event between any two kernels. Keep the result as long as the context."""
-
-    class Unread(api.IProfiler):  # type: ignore[misc]
-        def report_layer_time(self, layer: str, milliseconds: float) -> None:
-            pass
-
-    context.profiler, context.enqueue_emits_profile = (profiler := Unread()), False
-    return profiler

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from trtkit.errors import RunError
-from trtkit.tensors import Array
-from trtkit.trt.cuda import DeviceBuffer, call, driver
+from trtkit.trt.buffers import DeviceBuffer
+from trtkit.trt.cuda import Gpu
+from trtkit.trt.gpu_array import GpuArray, Holder
 from trtkit.trt.library import TensorRT
 
 
-def output_allocator(library: TensorRT) -> Any:
-    """An `IOutputAllocator` for one output, whose `fetch` gives the last result."""
+def output_allocator(library: TensorRT, gpu: Gpu, dtype: np.dtype[Any]) -> Any:
+    """An `IOutputAllocator` for one output, whose `result` is valid until the next call."""
 
     class OutputAllocator(library.api.IOutputAllocator):  # type: ignore[misc, name-defined]
         def __init__(self) -> None:
@@ -31,11 +32,7 @@ def output_allocator(library: TensorRT) -> Any:
         def notify_shape(self, name: str, shape: Any) -> None:
             self._shape = tuple(shape)
 
-        def fetch(self, dtype: np.dtype[Any], stream: Any) -> Array:
-            array = np.empty(self._shape, dtype)
-            if array.size:
-                call(driver.cuMemcpyDtoHAsync, array.ctypes.data, self.buffer.address, array.nbytes, stream)
-                call(driver.cuStreamSynchronize, stream)
-            return array
+        def result(self) -> GpuArray:
+            return GpuArray(gpu, self.buffer.address, dtype, self._shape, Holder())
 
     return OutputAllocator()

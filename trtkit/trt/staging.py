@@ -1,113 +1,169 @@
-"""Move tensors between NumPy and the GPU through pinned memory."""
+"""Move tensors between the caller and an engine's buffers."""
 
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from trtkit.tensors import Array, Arrays, TensorSpec
-from trtkit.trt.cuda import DeviceBuffer, PinnedBuffer, call, driver
+import numpy as np
+
+from trtkit.tensors import Arrays, Shape, Tensors
+from trtkit.trt.buffers import DeviceBuffer, PinnedBuffer
+from trtkit.trt.copiers import THREADED_BYTES, Piece
+from trtkit.trt.cuda import call, driver
+from trtkit.trt.device_copy import copy_on_device
+from trtkit.trt.gpu_array import GpuArray, Holder
+from trtkit.trt.pinning import is_pinned
+from trtkit.trt.workbench import Workbench
 
 _ALIGNMENT = 256
-_SPLIT_BYTES = 512 << 10  # from here on, sending one piece while staging the next pays for the extra call
-_PIECE_BYTES = 1 << 20
-_THREADED_BYTES = 4 << 20  # from here on, one core stages more slowly than the bus sends
-_THREADS = min(4, os.cpu_count() or 1)
+_SMALL_BYTES = 384 << 10  # above it the driver stages faster, as it sends one part while it copies the next
+
+
+class Slot(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape
+    offset: int
+    size: int
+
+
+def lay_out(shapes: Mapping[str, Shape], dtypes: Mapping[str, np.dtype[Any]]) -> list[Slot]:
+    """In one buffer, smallest first."""
+    sizes = {name: math.prod(shape) * dtypes[name].itemsize for name, shape in shapes.items()}
+    slots, offset = [], 0
+    for name in sorted(sizes, key=sizes.__getitem__):
+        slots.append(Slot(name, dtypes[name], shapes[name], offset, sizes[name]))
+        offset += max(-(-sizes[name] // _ALIGNMENT), 1) * _ALIGNMENT
+    return slots
+
+
+def _extent(slots: list[Slot]) -> int:
+    return slots[-1].offset + max(slots[-1].size, 1) if slots else 0
 
 
 class Block:
-    """Tensors laid out alike in a pinned buffer and a device buffer, smallest first."""
+    """Tensors in a device buffer, and in a pinned one that is only as large as the calls have needed."""
 
-    def __init__(self) -> None:
-        self._host, self._device = PinnedBuffer(), DeviceBuffer()
-        self._offsets: dict[str, int] = {}
-        self._size = 0
-        self.arrays: Arrays = {}
+    def __init__(self, bench: Workbench) -> None:
+        self._bench, self._host, self._device = bench, PinnedBuffer(), DeviceBuffer()
+        self._slots: list[Slot] = []
+        self._views: Arrays = {}
 
-    def lay_out(self, specs: Mapping[str, TensorSpec]) -> dict[str, int]:
-        """Make room for tensors of known shapes, and give each one's address on the device."""
-        shapes = {name: tuple(size or 0 for size in spec.shape or ()) for name, spec in specs.items()}
-        sizes = {name: math.prod(shapes[name]) * spec.dtype.itemsize for name, spec in specs.items()}
-        self.arrays, self._offsets, self._size = {}, {}, 0
-        for name in sorted(sizes, key=sizes.__getitem__):
-            self._offsets[name] = self._size
-            self._size += max(-(-sizes[name] // _ALIGNMENT), 1) * _ALIGNMENT
-        self._host.reserve(self._size)
-        self._device.reserve(self._size)
-        self.arrays = {name: self._host.view(at, shapes[name], specs[name].dtype) for name, at in self._offsets.items()}
-        return {name: self._device.address + offset for name, offset in self._offsets.items()}
+    @property
+    def size(self) -> int:
+        return self._device.size
+
+    def arrange(self, slots: list[Slot]) -> dict[str, int]:
+        """Make room, and give each tensor's address on the device."""
+        self._slots, self._views = slots, {}
+        self._device.reserve(_extent(slots))
+        return {slot.name: self._device.address + slot.offset for slot in slots}
+
+    def on_device(self) -> dict[str, GpuArray]:
+        """Valid until the next call."""
+        gpu, base, holder = self._bench.gpu, self._device.address, Holder()
+        return {name: GpuArray(gpu, base + at, dtype, shape, holder) for name, dtype, shape, at, _ in self._slots}
 
     def free(self) -> None:
-        self.arrays = {}
+        self._views = {}
         self._host.free()
         self._device.free()
 
-
-class _Piece(NamedTuple):
-    name: str
-    elements: slice
-    staging: Array
-    offset: int
+    def _staging(self, slots: list[Slot]) -> Arrays:
+        """For all slots, or the first few. Nothing may be on its way to or from the pinned buffer."""
+        if len(self._views) < len(slots):
+            self._views = {}
+            self._host.reserve(_extent(slots))
+            self._views = {name: self._host.view(at, shape, dtype) for name, dtype, shape, at, _ in slots}
+        return self._views
 
 
 class Inputs(Block):
-    """Small inputs travel in one copy. Large ones go in pieces, each sent while the next is staged."""
+    """Small arrays travel in one copy. Large ones go in pieces, each sent while others are staged."""
 
-    _pool: ThreadPoolExecutor | None = None
+    def arrange(self, slots: list[Slot]) -> dict[str, int]:
+        self._small = [slot for slot in slots if slot.size < _SMALL_BYTES]
+        self._large = slots[len(self._small) :]
+        self._threaded = sum(slot.size for slot in self._large) >= THREADED_BYTES
+        return super().arrange(slots)
 
-    def lay_out(self, specs: Mapping[str, TensorSpec]) -> dict[str, int]:
-        addresses = super().lay_out(specs)
-        large = {name: array for name, array in self.arrays.items() if array.nbytes >= _SPLIT_BYTES}
-        self._small = [(name, array) for name, array in self.arrays.items() if name not in large]
-        self._small_bytes = min((self._offsets[name] for name in large), default=self._size)
-        self._large = list(large)
-        self._pieces = []
-        for name, array in large.items():
-            step = -(-array.size // max(2, array.nbytes // _PIECE_BYTES))
-            for start in range(0, array.size, step):
-                elements, offset = slice(start, start + step), self._offsets[name] + start * array.itemsize
-                self._pieces.append(_Piece(name, elements, array.reshape(-1)[elements], offset))
-        self._threaded = self._size >= _THREADED_BYTES and _THREADS > 1
-        if self._threaded and self._pool is None:
-            self._pool = ThreadPoolExecutor(_THREADS, "trtkit-staging")
-        return addresses
-
-    def upload(self, feed: Arrays, stream: Any) -> None:
-        host, device = self._host.address, self._device.address
+    def upload(self, feed: Tensors, stream: Any, event: Any) -> bool:
+        """Whether the GPU may yet have to read some of the feed itself."""
+        device, borrowed = self._device.address, False
+        on_gpu: list[Slot] = []
+        unstaged: list[Slot] = []
+        for slot in self._large:
+            array = feed[slot.name]
+            if type(array) is GpuArray:
+                on_gpu.append(slot)
+            elif array.flags.c_contiguous and (not self._threaded or is_pinned(array)):
+                call(driver.cuMemcpyHtoDAsync, device + slot.offset, array, slot.size, stream)
+                borrowed = True
+            else:
+                unstaged.append(slot)
+        if unstaged:
+            self._stage_large(feed, unstaged, stream)
         if self._small:
-            for name, staging in self._small:
-                staging[...] = feed[name]
-            call(driver.cuMemcpyHtoDAsync, device, host, self._small_bytes, stream)
-        if not self._pieces:
-            return
-        flat = {name: feed[name].reshape(-1) for name in self._large}
+            self._stage_small(feed, on_gpu, stream)
+        if on_gpu:  # last, since the small arrays' copy also covers the gaps between them
+            self._copy_from_gpu(feed, on_gpu, stream, event)
+        return borrowed or bool(on_gpu)
 
-        def stage(piece: _Piece) -> _Piece:
-            piece.staging[...] = flat[piece.name][piece.elements]
-            return piece
+    def _stage_small(self, feed: Tensors, on_gpu: list[Slot], stream: Any) -> None:
+        views, end = self._staging(self._small), 0
+        for slot in self._small:
+            if type(array := feed[slot.name]) is GpuArray:
+                on_gpu.append(slot)
+            else:
+                views[slot.name][...] = array
+                end = slot.offset + slot.size
+        if end:
+            call(driver.cuMemcpyHtoDAsync, self._device.address, self._host.address, end, stream)
 
-        try:
-            for piece in (self._pool.map if self._pool and self._threaded else map)(stage, self._pieces):
-                call(driver.cuMemcpyHtoDAsync, device + piece.offset, host + piece.offset, piece.staging.nbytes, stream)
-        except BaseException:
-            self._stop_threads()  # none may still write when the buffer is used again
-            raise
+    def _stage_large(self, feed: Tensors, slots: list[Slot], stream: Any) -> None:
+        views, gpu = self._staging(self._slots), self._bench.gpu
+        device, host = self._device.address, self._host.address
 
-    def free(self) -> None:
-        self._stop_threads()
-        self._small, self._pieces = [], []
-        super().free()
+        def send(piece: Piece) -> None:
+            with gpu:
+                call(driver.cuMemcpyHtoDAsync, device + piece.offset, host + piece.offset, piece.target.nbytes, stream)
 
-    def _stop_threads(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(cancel_futures=True)
-            self._pool = None
+        self._bench.copiers.copy([Piece(views[slot.name], feed[slot.name], slot.offset) for slot in slots], send)
+
+    def _copy_from_gpu(self, feed: Tensors, slots: list[Slot], stream: Any, event: Any) -> None:
+        for producer in {feed[slot.name].stream for slot in slots} - {None}:
+            call(driver.cuEventRecord, event, producer)
+            call(driver.cuStreamWaitEvent, stream, event, 0)
+        for slot in slots:
+            copy_on_device(self._device.address + slot.offset, feed[slot.name], stream)
 
 
 class Outputs(Block):
+    def prepare_download(self) -> None:
+        """Allocates, which `download` may not do while a graph is recorded."""
+        self._staging(self._slots)
+
     def download(self, stream: Any) -> None:
-        if self._size:
-            call(driver.cuMemcpyDtoHAsync, self._host.address, self._device.address, self._size, stream)
+        if self._slots:
+            call(driver.cuMemcpyDtoHAsync, self._host.address, self._device.address, _extent(self._slots), stream)
+
+    def download_some(self, on_gpu: Collection[str], stream: Any) -> dict[str, GpuArray]:
+        """All but those named, of which it gives copies."""
+        wanted = [slot for slot in self._slots if slot.name not in on_gpu]
+        if wanted:
+            self._staging(self._slots[: self._slots.index(wanted[-1]) + 1])
+        for _, _, _, offset, size in wanted:
+            call(driver.cuMemcpyDtoHAsync, self._host.address + offset, self._device.address + offset, size, stream)
+        copy = self._bench.arrays.copy
+        return {name: copy(array, stream) for name, array in self.on_device().items() if name in on_gpu}
+
+    def collect(self, on_gpu: Collection[str]) -> Arrays:
+        """Copies of what has been downloaded."""
+        views = {name: view for name, view in self._views.items() if name not in on_gpu} if on_gpu else self._views
+        if self._host.size < THREADED_BYTES:
+            return {name: view.copy() for name, view in views.items()}
+        results = {name: np.empty_like(view) for name, view in views.items()}
+        self._bench.copiers.copy([Piece(results[name], view) for name, view in views.items()])
+        return results

@@ -1,0 +1,64 @@
+"""What `TrtRunner` is timed beside: Polygraphy on the same engines, and an engine with nothing around it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from trtkit import TrtGraph
+from trtkit.graph.program import Step
+
+Infer = Callable[[dict[str, Any]], Any]
+
+
+def polygraphy_runner(graph: TrtGraph, step: Step) -> Any:
+    import polygraphy.config
+
+    polygraphy.config.USE_TENSORRT_RTX = graph.program.package == "tensorrt_rtx"
+    from polygraphy.backend import onnxrt, trt
+    from polygraphy.logger import G_LOGGER
+
+    G_LOGGER.module_severity = G_LOGGER.ERROR
+    if step.plan is None:
+        return onnxrt.OnnxrtRunner(onnxrt.SessionFromOnnx(step.model.content))
+    return trt.TrtRunner(trt.EngineFromBytes(bytes(step.plan)))
+
+
+@contextlib.contextmanager
+def polygraphy(graph: TrtGraph) -> Iterator[Infer]:
+    """It does not partition, so a graph in segments is one of its runners for each."""
+    with contextlib.ExitStack() as active:
+        runners = [(step, active.enter_context(polygraphy_runner(graph, step))) for step in graph.program.steps]
+
+        def chained(feed: dict[str, Any]) -> dict[str, Any]:
+            values = dict(feed)
+            for step, runner in runners:
+                values |= runner.infer({name: values[name] for name in step.inputs})
+            return {name: values[name] for name in graph.program.outputs}
+
+        yield runners[0][1].infer if len(runners) == 1 else chained
+
+
+@contextlib.contextmanager
+def bare_replay(graph: TrtGraph, feed: dict[str, Any]) -> Iterator[Infer]:
+    """A launch of the engine's CUDA graph and the wait for it, on a feed that is on the GPU already."""
+    from trtkit.trt.cuda import driver, first_gpu
+    from trtkit.trt.lane import Lane, Role
+    from trtkit.trt.library import find_tensorrt
+    from trtkit.trt.loaded import LoadedPlan
+    from trtkit.trt.terms import Terms
+    from trtkit.trt.workbench import Workbench
+
+    library, gpu, terms = find_tensorrt(), first_gpu(), Terms(on_gpu=frozenset(graph.program.outputs))
+    with (
+        gpu,
+        contextlib.closing(Workbench(library, gpu)) as bench,
+        contextlib.closing(LoadedPlan(library, gpu, graph.plans[0])) as plan,
+        contextlib.closing(Lane(plan, bench, Role(None, replays=True, specialised=True, ordered=False))) as lane,
+    ):
+        for _ in ("compile", "record"):
+            lane.start((), feed, terms)
+            lane.finish(terms)
+        recorded, stream = lane._graphs[False], lane._stream
+        yield lambda _: (driver.cuGraphLaunch(recorded, stream), driver.cuStreamSynchronize(stream))

@@ -1,0 +1,121 @@
+"""Show that memory stays flat and answers stay the same, over many calls, activations and threads.
+
+    python -m benchmarks.soak FOLDER [calls] [activations] [threads]
+
+FOLDER comes from `benchmarks.export`. Memory is the process's own, so the three parts may run side by side.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pynvml
+
+from benchmarks.latency import classifier, minilm
+from benchmarks.networks import photographs, sentences
+from trtkit import LoadOnnx, OnnxRunner, TrtRunner
+
+STAGES = 10
+SETTLING_STAGES = 3  # in which buffers and caches fill
+FLAT_MEGABYTES = 16
+FP16_ERROR = 0.02  # of the largest value
+
+
+def memory() -> tuple[float, float]:
+    """Megabytes on the host and on the GPU."""
+    processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
+    (own,) = [process.usedGpuMemory for process in processes if process.pid == os.getpid()]
+    return psutil.Process().memory_info().rss / 2**20, own / 2**20
+
+
+def calls(folder: Path) -> Iterator[int]:
+    """1,000,000 calls of MobileNetV2: `infer`, `infer_many` and results on the GPU in turn, each bit for bit."""
+    feeds = [{"image": photographs(1, 224, seed)} for seed in range(7)]
+    with TrtRunner(classifier(folder, "MobileNetV2", 1)) as runner:
+        (name,) = runner.outputs
+        expected = [runner.infer(feed)[name].tobytes() for feed in feeds]
+        assert len(set(expected)) == len(feeds)
+        ways = {
+            40_000: lambda some: map(runner.infer, some),
+            50_000: runner.infer_many,
+            10_000: lambda some: runner.infer_many(some, on_gpu=True),
+        }
+        for _ in range(STAGES):
+            yield sum(
+                np.asarray(result[name]).tobytes() != answer
+                for count, run in ways.items()
+                for result, answer in zip(
+                    run(itertools.islice(itertools.cycle(feeds), count)), itertools.cycle(expected)
+                )
+            )
+
+
+def activations(folder: Path) -> Iterator[int]:
+    """200 activations each of MobileNetV2 and MiniLM. Every other one ends in an interrupt, with a call in flight."""
+    cases = [(classifier(folder, "MobileNetV2", 1)(), {"image": photographs(1, 224, 0)})]
+    cases.append((minilm(folder)(), sentences([40])[0]))
+    answers: list[set[bytes]] = [set(), set()]
+    for _ in range(STAGES):
+        for turn, (index, (graph, feed)) in itertools.product(range(200 // STAGES), enumerate(cases)):
+            try:
+                with TrtRunner(graph) as runner:
+                    runner.warm_up(feed)
+                    answers[index].add(b"".join(array.tobytes() for array in runner.infer(feed).values()))
+                    runner.infer(runner.pinned_inputs(), on_gpu=True)
+                    next(unfinished := runner.infer_many([feed] * 3))
+                    if turn % 2:
+                        raise KeyboardInterrupt(unfinished)
+            except KeyboardInterrupt as interrupt:
+                if not interrupt.args:
+                    raise
+        yield sum(len(seen) - 1 for seen in answers)
+
+
+def threads(folder: Path) -> Iterator[int]:
+    """8 threads share a MiniLM, for 200,000 calls at 100 lengths, with 16 CUDA graphs and traffic that shifts."""
+    feeds = sentences(range(4, 104))
+    with OnnxRunner(LoadOnnx(folder / "MiniLM.onnx")) as reference:
+        (name,) = reference.outputs
+        expected = [reference.infer(feed)[name] for feed in feeds]
+
+    def work(stage: int, thread: int) -> int:
+        random = np.random.default_rng([stage, thread])
+        popular = (stage * 10 + random.integers(8, size=2500)) % len(feeds)
+        order = np.where(random.random(2500) < 0.7, popular, random.integers(len(feeds), size=2500))
+        chosen = (feeds[index] for index in order)
+        results = runner.infer_many(chosen, on_gpu=thread == 0) if thread < 2 else map(runner.infer, chosen)
+        return sum(
+            not np.abs(np.asarray(result[name]) - expected[index]).max() <= limits[index]
+            for index, result in zip(order, results, strict=True)
+        )
+
+    limits = [FP16_ERROR * np.abs(answer).max() for answer in expected]
+    with TrtRunner(minilm(folder), cuda_graphs=16) as runner, ThreadPoolExecutor(8) as pool:
+        for feed in feeds:  # TensorRT-RTX keeps the kernels that it has compiled for each length
+            runner.warm_up(feed)
+        for stage in range(STAGES):
+            yield sum(pool.map(work, [stage] * 8, range(8)))
+
+
+def soak(part: str, folder: Path) -> bool:
+    run, began = {"calls": calls, "activations": activations, "threads": threads}[part], time.perf_counter()
+    wrong, used = zip(*((count, memory()) for count in run(folder)), strict=True)
+    host, gpu = np.array(used).T
+    growth = max(series[SETTLING_STAGES:].max() - series[SETTLING_STAGES - 1] for series in (host, gpu))
+    print(f"{run.__doc__}\n  {sum(wrong)} wrong, {time.perf_counter() - began:.0f} s, growth {growth:.1f} MB")
+    print(f"  host MB: {host.round().tolist()}\n  GPU MB: {gpu.round().tolist()}", flush=True)
+    return not any(wrong) and growth <= FLAT_MEGABYTES
+
+
+if __name__ == "__main__":
+    pynvml.nvmlInit()
+    passed = [soak(part, Path(sys.argv[1])) for part in sys.argv[2:] or ("calls", "activations", "threads")]
+    sys.exit(0 if all(passed) else 1)

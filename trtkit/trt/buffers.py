@@ -1,0 +1,52 @@
+"""Memory from the CUDA driver."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from trtkit.tensors import Array, Shape
+from trtkit.trt.cuda import call, driver, setup_lock
+
+
+class DeviceBuffer:
+    """Memory that only ever grows, and loses its content when it does. Its address is never null."""
+
+    _allocate, _release = staticmethod(driver.cuMemAlloc), staticmethod(driver.cuMemFree)
+
+    def __init__(self) -> None:
+        self.address = 0
+        self.size = 0
+
+    def reserve(self, size: int) -> bool:
+        """Whether it had to allocate."""
+        if grows := size > self.size or not self.address:
+            # Growing by half again keeps a slowly rising size from allocating on every call.
+            size = max(size, min(self.size * 3 // 2, size + (64 << 20)), 1)
+            self.free()
+            with setup_lock:
+                self.address, self.size = int(call(self._allocate, size)), size
+        return grows
+
+    def free(self) -> None:
+        address, self.address, self.size = self.address, 0, 0
+        if address:
+            with setup_lock:
+                self._release(address)
+
+
+class PinnedBuffer(DeviceBuffer):
+    """Host memory that the GPU copies to and from directly."""
+
+    _allocate, _release = staticmethod(driver.cuMemAllocHost), staticmethod(driver.cuMemFreeHost)
+
+    def reserve(self, size: int) -> bool:
+        if grows := super().reserve(size):
+            self._bytes = memoryview((ctypes.c_char * self.size).from_address(self.address))
+        return grows
+
+    def view(self, offset: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        """An array over this memory, valid until it grows or is freed."""
+        return np.ndarray(shape, dtype, self._bytes, offset)

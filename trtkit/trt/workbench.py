@@ -1,0 +1,29 @@
+"""What the engines of one active runner share."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+
+from trtkit.trt.array_pool import ArrayPool
+from trtkit.trt.copiers import Copiers
+from trtkit.trt.cuda import Gpu, is_forked
+from trtkit.trt.library import TensorRT
+from trtkit.trt.pinning import Pinner
+
+
+class Workbench:
+    def __init__(self, library: TensorRT, gpu: Gpu) -> None:
+        self.library, self.gpu = library, gpu
+        self.copiers, self.arrays, self.pinner = Copiers(), ArrayPool(gpu), Pinner(gpu)
+        self.background = ThreadPoolExecutor(1, "trtkit-specialising")
+
+    def wait_for_background(self) -> None:
+        self.background.submit(int).result()
+
+    def close(self) -> None:
+        """After its engines."""
+        if not is_forked():
+            self.background.shutdown()
+            self.copiers.close()
+            self.arrays.close()
+            self.pinner.close()

@@ -67,3 +67,14 @@ def test_an_edit_may_return_a_model_or_be_a_pass(edit):
 def test_a_broken_edit_is_reported(edit, error, message):
     with pytest.raises(error, match=message):
         EditGraph(convnet(), edit)()
+
+
+def test_a_plugin_takes_the_place_of_a_node():
+    def edit(copy):
+        old = copy.graph.node("relu")
+        new = ir.node("Fancy", old.inputs, domain="vendor")
+        ir.convenience.replace_nodes_and_values(copy.graph, old, [old], [new], old.outputs, new.outputs)
+
+    result = EditGraph(convnet(), edit)()
+    onnx.checker.check_model(result)
+    assert (result.graph.node[1].op_type, result.graph.node[1].output) == ("Fancy", ["relu"])

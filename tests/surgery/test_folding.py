@@ -140,3 +140,8 @@ ENDS = st.integers(-7, 7) | st.sampled_from([-(2**63), 2**63 - 1, 2**31 - 1])
 def test_slices_are_those_of_onnx_runtime(start, end, step, axis):
     text = "(float x) => (float[?,?] y) { c = Slice(w, start, end, axis, step) y = Add(x, c) }"
     folded(model(text, w=noise(4, 5), start=[start], end=[end], axis=[axis], step=[step]), {"x": noise()})
+
+
+def test_text_is_a_constant_too():
+    source = model('(float[2,3] x) => (string[1] y) { c = Constant<value=string[1] {"a"}>() y = Identity(c) }')
+    assert [tensor.string_data for tensor in FoldConstants(source)().graph.initializer] == [[b"a"]]

@@ -50,6 +50,12 @@ def test_names_of_sizes_are_carried_along():
         ),
         (
             "2,6",
+            """last, y = Loop("", yes, zero) <body = b (int64 i, bool go, int64[1] k) => (bool on, int64[1] n, float[] r) {
+                n = Add(k, one) s = Squeeze(n) on = Less(s, three) r = Neg(x) }>""",
+            [3, 2, 6],
+        ),
+        (
+            "2,6",
             """m = ReduceMax<keepdims=0>(x) c = Less(m, w) y = If(c) <then_branch = a () => (float[] t) { t = Neg(x) },
                 else_branch = b () => (float[] e) { e = Concat<axis=0>(x, x) }>""",
             [None, 6],

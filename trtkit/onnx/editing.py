@@ -109,7 +109,9 @@ def fresh_name(graph: ir.Graph | None, stem: str) -> str:
 
 
 def as_tensor(array: Array, name: str | None) -> ir.TensorProtocol:
-    """`ir.tensor` takes many times as long to see that it has numbers."""
+    """`ir.tensor` takes many times as long to see that it has numbers, and cannot write objects as text."""
+    if array.dtype == object and all(isinstance(item, bytes) for item in array.flat):
+        return ir.StringTensor(array, name=name)
     return ir.Tensor(array, name=name) if array.dtype.kind in "biuf" else ir.tensor(array, name=name)
 
 

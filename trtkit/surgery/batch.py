@@ -58,7 +58,7 @@ class Batch:
                 self.is_complete &= not any(attribute.HasField("g") or attribute.graphs for attribute in node.attribute)
             elif constant.issuperset(inputs) and op_type not in KEPT:
                 constant.update(outputs)
-                if op_type == "Constant" and len(node.attribute) == 1 and node.attribute[0].name == "value":
+                if op_type == "Constant" and [a.name for a in node.attribute if not is_external(a.t)] == ["value"]:
                     self._weights[outputs[0]] = self.results[outputs[0]] = node.attribute[0].t
                     self._folded.add(index)
                 else:

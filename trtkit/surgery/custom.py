@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from trtkit.errors import ConversionError, OptionError, ShapeError, brief
-from trtkit.onnx.editing import fresh_name
+from trtkit.onnx.editing import as_tensor, fresh_name
 from trtkit.surgery.draft import Draft, clean, sort
 from trtkit.surgery.shapes import Findings, computed_values
 
@@ -20,7 +20,7 @@ def edit_graph(draft: Draft, edit: Callable[[ir.Model], object]) -> None:
     def lend(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         """A copy that can be written to. That of numbers is made only if it is read."""
         if tensor.dtype == ir.DataType.STRING:
-            return ir.StringTensor(tensor.numpy().copy(), name=tensor.name)
+            return as_tensor(tensor.numpy().copy(), tensor.name)
 
         def copy() -> ir.TensorProtocol:
             unread.pop(lent, None)
@@ -45,10 +45,15 @@ def _put_in_order(model: ir.Model) -> None:
         if not model.graph.outputs:
             raise ValueError("it has no outputs.")
         _adopt_constants(model)
+        for node in model.graph.all_nodes():
+            model.opset_imports.setdefault(node.domain, node.version or 1)
         clean(model)
         sort(model)
         clean(model)
+        left_out = [v for node in model.graph.all_nodes() for v in node.outputs if v.name == "" and not v.uses()]
         common.NameFixPass()(model)
+        for value in left_out:
+            value.name = value.name if value.is_graph_output() else ""
         findings = Findings(model, strict=True)
     except (ValueError, ShapeError, ir.passes.PassError) as error:
         kind = ShapeError if isinstance(error, ShapeError) else ConversionError

@@ -52,7 +52,7 @@ class Draft:
             for node in graph:
                 for name, attribute in list(node.attributes.items()):
                     if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
-                        node.attributes[name] = ir.AttrTensor(name, change(attribute.as_tensor()))
+                        node.attributes[name] = ir.AttrTensor(name, change(attribute.value))
 
     def finished(self) -> onnx.ModelProto:
         """If the weights are too much for a protobuf, those that came from files and are unchanged stay there."""

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
-from trtkit.onnx.editing import inline_functions, is_op, name_of, static_shape, with_bodies
+from trtkit.onnx.editing import inline_functions, is_op, name_of, static_shape, with_bodies, written
 from trtkit.onnx.propagate import conflict
 from trtkit.surgery.draft import own_values
 from trtkit.surgery.inference import Inference
@@ -20,7 +20,7 @@ class Findings:
     """A walk over a copy of the model, or over as much of it as the `wanted` values need."""
 
     def __init__(self, model: ir.Model, wanted: Iterable[ir.Value] | None = None, *, strict: bool = False) -> None:
-        self.copy = copy = model.clone()
+        copy = model.clone()
         graphs = list(zip(with_bodies(model.graph), with_bodies(copy.graph), strict=True))
         inline_functions(copy)
         self._twins: dict[ir.Value, ir.Value] = {}
@@ -29,9 +29,10 @@ class Findings:
             self._twins |= {value: named[value.name] for value in own_values(graph) if value.name in named}
         for value in copy.graph.inputs if model.ir_version >= 4 else ():
             value.const_value = None  # only a default, which a feed may replace
-        walk = Inference(copy, strict=strict)
+        for node in copy.graph.all_nodes() if strict else ():
+            node.name = node.name or next(map(name_of, written(node)), None)  # for messages
+        self.walk = walk = Inference(copy, strict=strict)
         walk.run(None if wanted is None else [self._twins[value] for value in wanted if value in self._twins])
-        self.names = walk.names
 
     def write(self, value: ir.Value) -> None:
         """An open size takes the name of an input's that it equals, or else keeps its own."""
@@ -39,13 +40,11 @@ class Findings:
             return
         value.type, sizes, stated = twin.type or value.type, sizes_of(twin), sizes_of(value)
         if sizes is None:
-            if stated is not None:
-                value.shape = ir.Shape([size if isinstance(size, str) else None for size in stated])
             return
         own = stated if stated is not None and len(stated) == len(sizes) else [None] * len(sizes)
         names = [name if isinstance(name, str) else None for name in own]
         value.shape = ir.Shape(
-            [s if isinstance(s, int) else self.names.get(s) or name for s, name in zip(sizes, names, strict=True)]
+            [s if isinstance(s, int) else self.walk.names.get(s) or name for s, name in zip(sizes, names, strict=True)]
         )
 
     def refutes(self, value: ir.Value) -> bool:
@@ -57,7 +56,7 @@ class Findings:
         if (sizes := sizes_of(twin)) is None or (stated := sizes_of(value)) is None:
             return False
         return len(sizes) != len(stated) or any(
-            isinstance(own, int) and own != size and (isinstance(size, int) or size in self.names)
+            isinstance(own, int) and own != size and (isinstance(size, int) or size in self.walk.names)
             for own, size in zip(stated, sizes, strict=True)
         )
 
@@ -93,9 +92,7 @@ def set_input_shapes(model: ir.Model, shapes: Mapping[str, Sequence[Size]]) -> N
         if (stale := sizes_of(value)) is not None:
             value.shape = ir.Shape([size if isinstance(size, str) and size not in gone else None for size in stale])
     try:
-        copy = infer_shapes(model).copy
-        twins = {value.name: sizes_of(value) or [] for value in copy.graph.inputs}
-        _check_stay_open(copy, {twins[name][axis] for name, axis in opened})
+        _check_stay_open(infer_shapes(model).walk, opened)
     except ShapeError as error:
         raise refusal(shapes, str(error)) from error
 
@@ -110,10 +107,12 @@ def check_rank(name: str, stated: Sequence[Size] | None, sizes: Sequence[Size]) 
         raise ShapeError(f"shapes[{name!r}] has {len(sizes)} sizes, but the input has {len(stated)}: {list(stated)}.")
 
 
-def _check_stay_open(model: ir.Model, symbols: Collection[Size]) -> None:
+def _check_stay_open(walk: Inference, opened: Collection[tuple[str | None, int]]) -> None:
     """An export for one size often spells that size out in a Reshape."""
-    for node in model.graph:
+    inputs = {value.name: sizes_of(value) or [] for value in walk.model.graph.inputs}
+    symbols = {inputs[name][axis] for name, axis in opened}
+    for node in walk.model.graph:
         if is_op(node, "Reshape") and (after := static_shape(node.outputs[0])) is not None:
             sizes = [size for size in sizes_of(node.inputs[0]) or () if not isinstance(size, int)]
             if len(sizes) == 1 and sizes[0] in symbols:
-                raise conflict(node, f"it always reshapes to {after}")
+                raise walk.in_own_terms(conflict(node, f"it always reshapes to {after}"))

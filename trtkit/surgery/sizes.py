@@ -100,6 +100,8 @@ _ELEMENTWISE: dict[str, Callable[..., Size]] = {
     "Sub": _arithmetic(operator.sub, 0),
     "Mul": _arithmetic(operator.mul, 1),
     "Equal": _equal,
+    "Less": lambda a, b: a < b if isinstance(a, int) and isinstance(b, int) else None,
+    "And": lambda a, b: None if a is None or b is None else a and b,
     "Where": lambda condition, a, b: None if condition is None else a if condition else b,
 }
 SIMPLE_OPS = {*_MOVES, *_ELEMENTWISE, "Cast"}
@@ -123,7 +125,7 @@ def compute(node: ir.Node, operands: Operands) -> Array | None:
 
 def result_dtype(node: ir.Node) -> ir.DataType:
     """Of one of the `SIMPLE_OPS`."""
-    if node.op_type in ("Cast", "Equal"):
+    if node.op_type in ("Cast", "Equal", "Less"):
         return ir.DataType(node.attributes.get_int("to", ir.DataType.BOOL))
     like = node.inputs[node.op_type == "Where"]
     assert like is not None and like.dtype is not None

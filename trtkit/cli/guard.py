@@ -38,7 +38,11 @@ def _is_part_of(path: Path, source: Path) -> bool:
     if not source.is_dir():
         return source.exists() and path.samefile(source)
     # An earlier conversion may lie beside the feeds or the variables, and is not read with them.
-    inside = any(source.samefile(folder) for form in (path.absolute(), path.resolve()) for folder in form.parents)
+    inside = any(
+        source.samefile(folder)
+        for form in (path.parent.resolve() / path.name, path.resolve())
+        for folder in form.parents
+    )
     return inside and kind_of(path) != files.TRT_GRAPH
 
 

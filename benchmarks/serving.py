@@ -33,6 +33,8 @@ def measure(client, repository: Path, name: str, shape: tuple[int, ...]) -> None
         }
         times = milliseconds(contenders, [feed], calls=3 if name == "batch" else 30)
     figures = ", ".join(f"{way} {np.median(taken):.3f}" for way, taken in times.items())
+    inside = client.triton.get_inference_statistics(name).model_stats[0].inference_stats.compute_infer
+    figures += f"; mean in Triton's Python process {inside.ns / inside.count / 1e6:.3f}"
     print(f"{feed['x'].nbytes / 1e6:.3f} MB on {runner.name}, median ms: {figures}")
 
 

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from tests.models import assert_same, infer, noise
+from tests.models import assert_same, infer, noise, python
 from tests.serving import graphs
 from tests.tf.helpers import tf
 from trtkit import (
@@ -125,6 +125,16 @@ def test_it_refuses_a_gradient_but_lets_a_head_train(classify, logits, wrap):
     assert_close(head, logits.sum())
 
 
+def test_a_session_runs_it_unless_that_could_hang(classify, logits):
+    with as_tf_function(CpuRunner(graphs.reader())) as read:
+        at_once = tf.function(lambda: [read(graphs.reader_feed(b"0"))["score"] for _ in range(16)])
+        assert_close(at_once(), np.zeros((16, 1)))
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            assert_close(session.run(classify(IMAGES))["logits"], logits)
+            with pytest.raises(RunError, match="could hang"):
+                read(graphs.reader_feed(b"0"))
+
+
 def test_it_refuses_xla(classify):
     with pytest.raises(RunError, match="jit_compile=False"):
         tf.function(classify, jit_compile=True)(IMAGES)
@@ -200,6 +210,18 @@ def test_closing_waits_for_a_call_and_fails_later_ones():
         function(1)
     with pytest.raises(tf.errors.OpError, match="closed"):
         list(dataset)
+
+
+def test_python_exits_while_a_dataset_prefetches():
+    code = """
+        import tensorflow as tf
+        from tests.serving.test_tf_function import Doubler
+        from trtkit import as_tf_function
+        double = as_tf_function(Doubler())
+        elements = iter(tf.data.Dataset.range(10**9).map(double, num_parallel_calls=4).prefetch(300))
+        print(int(next(elements)["y"]))
+    """
+    assert python(code) == "0"
 
 
 def test_every_op_is_pinned_to_the_cpu(classify, caplog):

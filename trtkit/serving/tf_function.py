@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import threading
-import weakref
 from collections.abc import Mapping
 from typing import Any, Self
 
-from trtkit.errors import FeedError, RunError, TrtkitError, listing
+from trtkit.errors import FeedError, TrtkitError, listing
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.loaders.base import Source
 from trtkit.loaders.graph import check_graph_source, resolve_graph
 from trtkit.runners.base import Runner
 from trtkit.runners.converted import CpuRunner, TrtRunner
+from trtkit.runners.tf import TfRunner
 from trtkit.serving.ends import Ends, open_ends
-from trtkit.tensors import Arrays
+from trtkit.serving.lease import Lease
 
 
 def as_tf_function(source: Runner | Source[TrtGraph]) -> TfFunction:
@@ -41,32 +40,34 @@ class TfFunction:
     def __init__(self, runner: Runner) -> None:
         from trtkit.tf.runtime import tf
 
-        self._runner, self._lock = runner, threading.Lock()
+        self._runner = runner
         with tf.init_scope():
-            runner.__enter__()
-        # TensorFlow keeps what it has traced, and with that this object.
-        self._release = weakref.finalize(self, runner.__exit__)
+            self._lease = Lease(runner)
         self._planned = self._open = Ends(runner.inputs, runner.outputs)
+        self._has_session = isinstance(runner, TfRunner)
         if isinstance(runner, TrtRunner | CpuRunner):
-            self._open = open_ends(resolve_graph(runner._source, "as_tf_function"))
+            graph = resolve_graph(runner._source, "as_tf_function")
+            self._open = open_ends(graph)
+            self._has_session = any(segment.backend == "tensorflow" for segment in graph.report.segments)
 
     def __repr__(self) -> str:
         return f"<TfFunction of {self._runner!r}>"
 
     def __call__(self, feed: Any = None, /, **inputs: Any) -> dict[str, Any]:
-        from trtkit.serving.tf_call import call
+        from trtkit.serving.tf_call import call, refuse_session
 
         try:
-            self._check_open()
-            return call(self._infer, self._named(feed, inputs), self._planned, self._open)
+            self._lease.check_open()
+            if self._has_session:
+                refuse_session()
+            return call(self._lease.infer, self._named(feed, inputs), self._planned, self._open)
         except TrtkitError as error:
             error.ag_pass_through = True  # type: ignore[attr-defined]  # or AutoGraph raises its own type instead
             raise
 
     def close(self) -> None:
         """Release the runner as soon as the calls in flight are done. Later calls fail."""
-        with self._lock:
-            self._release()
+        self._lease.close()
 
     def __enter__(self) -> Self:
         return self
@@ -83,19 +84,3 @@ class TfFunction:
         if not inputs and len(names) == 1:
             return {names[0]: feed}
         raise FeedError(f"The model takes {listing(names)}. Pass them by name: all in one dict, or all as keywords.")
-
-    def _infer(self, feed: Arrays) -> Arrays:
-        with self._lock:
-            self._check_open()
-            self._runner.__enter__()  # blocks nest, so this call outlasts a `close`
-        try:
-            return self._runner.infer(feed)
-        finally:
-            self._runner.__exit__()
-
-    def _check_open(self) -> None:
-        if not self._release.alive:
-            raise RunError(
-                f"The TensorFlow function of {self._runner.name} is closed. Keep it open for as long as a dataset "
-                "or a tf.function uses it."
-            )

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.models import model, noise
+from tests.models import assert_same, infer, model, noise
 from tests.surgery.checks import assert_equivalent, names, ops, shapes, with_function
-from trtkit import FoldConstants
+from trtkit import FoldConstants, OnnxRunner
 
 X = {"x": noise(2, 3)}
 
@@ -145,3 +145,19 @@ def test_slices_are_those_of_onnx_runtime(start, end, step, axis):
 def test_text_is_a_constant_too():
     source = model('(float[2,3] x) => (string[1] y) { c = Constant<value=string[1] {"a"}>() y = Identity(c) }')
     assert [tensor.string_data for tensor in FoldConstants(source)().graph.initializer] == [[b"a"]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "node"),
+    [
+        ("2,1,5,5", "MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)"),
+        ("2,1,5,5", "com.microsoft.Gelu(x)"),
+        ("-1,1,-1,5", "Concat<axis=2>(x, x)"),
+    ],
+)
+def test_sizes_that_onnx_gets_wrong_or_not_at_all(shape, node):
+    text = f"(float[{shape}] x, int64 k) => (int64[4] y) {{ a = {node} b = Relu(a) s = Shape(b) y = Add(s, k) }}"
+    source, feed = model(text), {"x": noise(2, 1, 5, 5), "k": np.array(0)}
+    result = FoldConstants(source)()
+    assert ("Shape" in ops(result.graph)) == ("Gelu" not in node)
+    assert_same(infer(OnnxRunner(source), **feed), infer(OnnxRunner(result), **feed))

@@ -15,6 +15,10 @@ from trtkit.tensors import Array
 KEPT = {*NEVER_EVALUATED, "DynamicQuantizeLinear"}
 
 
+def is_known(node: ir.Node) -> bool:
+    return all(value.const_value is not None for value in written(node))
+
+
 def most_elements(operands: Sequence[int], results: Sequence[ir.DataType], most_growth: int) -> float:
     """How many the results of a node may hold together, given how many each operand does."""
     return sum(operands) + most_growth // max(dtype.numpy().itemsize for dtype in results) if operands else math.inf

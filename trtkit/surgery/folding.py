@@ -19,6 +19,7 @@ from trtkit.onnx.editing import (
 from trtkit.onnx.fold import remove_copies, replace_with_constant
 from trtkit.onnx.inline import copy_body
 from trtkit.surgery.batch import Batch
+from trtkit.surgery.constants import is_known
 from trtkit.surgery.draft import Draft, clean, own_values
 from trtkit.surgery.inference import Inference
 
@@ -44,7 +45,7 @@ def _fold(model: ir.Model, most_growth: int) -> None:
     stated = {value: (value.type, value.shape) for graph in graphs for value in own_values(graph)}
     ends = {graph: [stated.get(value) for value in graph.outputs] for graph in graphs}
     walk = Inference(model, most_growth=most_growth)
-    walk.run(v for node in model.graph if is_op(node, "Shape", "Size") or subgraphs(node) for v in node.outputs)
+    walk.run_for_constants()
     _replace_known(walk, list(model.graph))
     clean(model)
     for graph in (left := with_bodies(model.graph)):
@@ -60,9 +61,8 @@ def _fold(model: ir.Model, most_growth: int) -> None:
 
 def _replace_known(walk: Inference, nodes: list[ir.Node]) -> None:
     for node in nodes:
-        results = written(node)
-        if all(value.const_value is not None for value in results):
-            for value in results:
+        if is_known(node):
+            for value in written(node):
                 _store(value)
         elif is_op(node, "If") and (condition := constant_of(node.inputs[0])) is not None:
             branch = copy_body(node, "then_branch" if condition.item() else "else_branch", [])
@@ -77,7 +77,7 @@ def _replace_known(walk: Inference, nodes: list[ir.Node]) -> None:
 
 def _store(value: ir.Value) -> None:
     node, name, is_output = value.producer(), value.name, value.is_graph_output()
-    lasting = any(result.const_value is None for user in value.consumers() for result in written(user))
+    lasting = not all(map(is_known, value.consumers()))
     if node and (is_output or lasting) and (array := constant_of(value)) is not None:
         constant = replace_with_constant(node, value, array)
         constant.name = constant.name if is_output else name

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
-from trtkit.onnx.editing import constant_of, is_op, needs, static_shape, upstream, written
+from trtkit.onnx.editing import constant_of, is_op, needs, static_shape, subgraphs, upstream, written
 from trtkit.onnx.propagate import SIZE_PREFIX, set_content
 from trtkit.surgery.bodies import RULES
 from trtkit.surgery.constants import computed
@@ -52,6 +52,10 @@ class Inference:
         for node in nodes:
             if node in needed or all(v.const_value is not None or v in self._partly_known for v in needs(node)):
                 self.annotate(node)
+
+    def run_for_constants(self) -> None:
+        nodes = (node for node in self.model.graph if is_op(node, "Shape", "Size") or subgraphs(node))
+        self.run(value for node in nodes for value in node.outputs)
 
     def annotate(self, node: ir.Node) -> Sequence[ir.Value]:
         results = written(node)

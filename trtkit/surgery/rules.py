@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
+import onnx
 import onnx_ir as ir
 
 from trtkit.onnx.editing import is_op, subgraphs, written
@@ -12,6 +13,7 @@ from trtkit.surgery.measuring import measure
 from trtkit.surgery.sizes import MOST_SIZES, Operands, Size, result_sizes, sizes_of
 
 Found = tuple[ir.TypeProtocol | None, list[Size] | None]
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
 _PLAIN = (int, float, str, bytes, tuple)
 
 
@@ -25,9 +27,15 @@ def result_types(model: ir.Model, node: ir.Node, contents: Operands) -> list[Fou
         understood = True
         kinds = [kind or ir.TensorType(dtype) for kind, (dtype, _) in zip(kinds, measured, strict=True)]
         shapes = [_completed(known, sizes) for known, (_, sizes) in zip(shapes, measured, strict=True)]
-    if is_op(node, "MaxPool", "AveragePool", "LpPool") and node.attributes.get_int("ceil_mode"):
+    if is_op(node, *_POOLS) and node.attributes.get_int("ceil_mode"):
         shapes = [sizes and _without_disputed(node, sizes) for sizes in shapes]
     return list(zip(kinds, shapes, strict=True)) if understood else None
+
+
+def follows_onnx(node: onnx.NodeProto) -> bool:
+    """Whether ONNX's inference has a rule for it that is beyond dispute."""
+    disputed = node.op_type in _POOLS and any(field.name == "ceil_mode" and field.i for field in node.attribute)
+    return not (node.domain or disputed)
 
 
 def likeness(node: ir.Node, contents: Operands) -> Hashable | None:

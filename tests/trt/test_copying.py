@@ -13,6 +13,7 @@ from hypothesis.extra import numpy as arrays
 from trtkit.trt import dlpack
 from trtkit.trt.copiers import Copiers, Piece, split
 from trtkit.trt.gpu_array import Holder
+from trtkit.trt.host_pool import HostPool
 
 CPU = (1, 0)
 
@@ -67,3 +68,14 @@ def test_a_capsule_holds_its_memory_and_knows_bfloat16():
     assert alive() is not None
     del capsule
     assert alive() is None
+
+
+def test_host_memory_is_reused_only_once_every_view_of_it_is_gone():
+    pool, model = HostPool(), np.empty((5000, 1000), np.float32)
+    row = (first := pool.like(model))[7:][0]
+    address = first.ctypes.data
+    del first
+    assert (second := pool.like(model)).ctypes.data != address
+    del row
+    assert pool.like(model[:4500]).ctypes.data == address
+    assert (second.shape, second.dtype, second.flags.writeable) == (model.shape, model.dtype, True)

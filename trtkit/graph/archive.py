@@ -109,6 +109,8 @@ def read_graph(path: Path) -> Saved:
                     f"{str(path)!r} has format {manifest['format']!r}, from a newer trtkit than {__version__}. "
                     "Upgrade trtkit."
                 )
+            if not manifest.get("weights"):  # which must never be in memory as a whole
+                members.read_ahead()
             return _Reader(manifest, members).saved()
     except _DAMAGE as error:
         raise wrong_file(path, TRT_GRAPH, brief(error, 200)) from error

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import struct
 import zipfile
 import zlib
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +18,8 @@ from trtkit.tensors import Array
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 _FIXED_DATE = (1980, 1, 1, 0, 0, 0)
 _PIECE = 1 << 20
+_READERS = 4
+_MOST_READ = 2**31 - 4096  # in one call of the system
 
 
 def write_members(members: Mapping[str, Any], path: Path) -> None:
@@ -32,19 +36,30 @@ class Members:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._archive = file, zipfile.ZipFile(file)
+        self._read: dict[str, bytes] = {}
         # trtkit stores its members as they are, so this only stops a file built to fill the memory.
         self._size = file.seek(0, 2)
         if sum(member.file_size for member in self._archive.infolist()) > 100 * self._size:
             raise ValueError("it unpacks to over 100 times its size")
 
+    def read_ahead(self) -> None:
+        """Read every member now, on several cores."""
+        names = self._archive.namelist()
+        with ThreadPoolExecutor(_READERS) as pool:
+            self._read = dict(zip(names, pool.map(self.read, names), strict=True))
+
     def read(self, name: str) -> bytes:
+        if name in self._read:
+            return self._read[name]
         entry = self._archive.getinfo(name)
         if entry.compress_type != zipfile.ZIP_STORED:
             return self._archive.read(name)
         # zipfile would hold a large member twice.
-        self._file.seek(entry.header_offset)
-        self._file.seek(sum(_LOCAL_HEADER.unpack(self._file.read(_LOCAL_HEADER.size))), 1)
-        if zlib.crc32(content := self._file.read(min(entry.file_size, self._size))) != entry.CRC:
+        header = os.pread(self._file.fileno(), _LOCAL_HEADER.size, entry.header_offset)
+        start = entry.header_offset + len(header) + sum(_LOCAL_HEADER.unpack(header))
+        end = min(start + entry.file_size, self._size)
+        parts = (os.pread(self._file.fileno(), min(end - at, _MOST_READ), at) for at in range(start, end, _MOST_READ))
+        if zlib.crc32(content := b"".join(parts)) != entry.CRC:
             raise ValueError(f"{name} fails its checksum")
         return content
 

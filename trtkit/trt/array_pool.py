@@ -75,14 +75,12 @@ class ArrayPool:
             self._sort_returned()
             if not self._idle[size] and (len(self._doubtful) >= _MOST_DOUBTFUL or self._is_overfull(0)):
                 self._settle()
-            if self._idle[size]:
-                buffer = self._idle[size].pop()
-                self._unused_bytes -= size
-            else:
-                (buffer := DeviceBuffer()).reserve(size)
+            loan = _Loan(self, buffer := self._idle[size].pop() if self._idle[size] else DeviceBuffer())
+            self._unused_bytes -= buffer.size
+            buffer.reserve(size)
             if self._is_overfull(2 * size):
                 self._free_unused()
-        return GpuArray(self._gpu, buffer.address, source.dtype, source.shape, _Loan(self, buffer))
+        return GpuArray(self._gpu, buffer.address, source.dtype, source.shape, loan)
 
     def _is_overfull(self, slack: int) -> bool:
         return self._unused_bytes > _MOST_UNUSED_BYTES + slack

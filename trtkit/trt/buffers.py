@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtkit.tensors import Array, Shape
-from trtkit.trt.cuda import call, driver, setup_lock
+from trtkit.trt.cuda import driver, failure, setup_lock
 
 
 class DeviceBuffer:
@@ -19,6 +19,7 @@ class DeviceBuffer:
     def __init__(self) -> None:
         self.address = 0
         self.size = 0
+        self._allocations: list[tuple[Any, Any]] = []  # the driver's answer: a status and an address
 
     def reserve(self, size: int) -> bool:
         """Whether it had to allocate."""
@@ -27,14 +28,21 @@ class DeviceBuffer:
             size = max(size, min(self.size * 3 // 2, size + (64 << 20)), 1)
             self.free()
             with setup_lock:
-                self.address, self.size = int(call(self._allocate, size)), size
+                # In one step, or Ctrl-C would land between the allocation and the note of it.
+                self._allocations.extend(map(self._allocate, [size]))
+                status, address = self._allocations[0]
+                if status:
+                    raise failure(self._allocate, status)
+                self.address, self.size = int(address), size
         return grows
 
     def free(self) -> None:
-        address, self.address, self.size = self.address, 0, 0
-        if address:
+        if self._allocations:
             with setup_lock:
-                self._release(address)
+                self.address = self.size = 0
+                status, address = self._allocations.pop()
+                if not status:
+                    self._release(address)
 
 
 class PinnedBuffer(DeviceBuffer):

@@ -13,7 +13,7 @@ from trtkit.tensors import Array
 THREADED_BYTES = 3 << 20
 _MOST_THREADS = 6
 # Each piece costs a hand-over of Python's lock, so there are few: two a thread, or more where they would be huge.
-_LEAST_PIECE, _MOST_PIECE = 1 << 20, 8 << 20
+_LEAST_PIECE, _MOST_PIECE = 3 << 19, 16 << 20
 
 
 class Piece(NamedTuple):
@@ -23,10 +23,10 @@ class Piece(NamedTuple):
 
 
 class Copiers:
-    def __init__(self) -> None:
+    def __init__(self, prepare_thread: Callable[[], object] | None = None) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._helpers = min(cores, _MOST_THREADS) - 1
-        self._pool = ThreadPoolExecutor(max(self._helpers, 1), "trtkit-copying")
+        self._pool = ThreadPoolExecutor(max(self._helpers, 1), "trtkit-copying", prepare_thread)
 
     def copy(self, wholes: Sequence[Piece], copied: Callable[[Piece], None] | None = None) -> None:
         """`copied` is called for each piece, on the thread that copied it. No thread still writes afterwards."""

@@ -42,18 +42,18 @@ def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     """The first result of a driver call, or its status if it has no other."""
     results = function(*arguments)
     if results[0]:
-        raise _failure(function, results[0])
+        raise failure(function, results[0])
     return results[len(results) > 1]
 
 
 def call_for_all(function: Callable[..., tuple[Any, ...]], *arguments: object) -> list[Any]:
     status, *results = function(*arguments)
     if status:
-        raise _failure(function, status)
+        raise failure(function, status)
     return results
 
 
-def _failure(function: Callable[..., object], status: Any) -> RunError:
+def failure(function: Callable[..., object], status: Any) -> RunError:
     advice = _ADVICE.get(status.name.removeprefix("CUDA_ERROR_"), "")
     return RunError(f"CUDA's {function.__name__} failed with {status.name}. {advice}".strip())
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import threading
+import traceback
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 
@@ -51,7 +52,8 @@ class Engine:
             any_shape = Role(whole if whole <= _SMALL_WORKSPACE else workspace, False, False, ordered)
             self._common_role = any_shape if self._dynamic else self._own_role
             self._idle = [self._new_lane(self._common_role)]
-            self._plan.save_kernels()
+            if not self._plan.had_kernels:  # for other workers, and in case this one is killed
+                self._plan.save_kernels()
         except BaseException:
             self.close()
             raise
@@ -115,7 +117,11 @@ class Engine:
         with self._bench.gpu, setup_lock:
             if self._closed:
                 raise RunError(CLOSED)
-            self._lanes.add(lane := Lane(self._plan, self._bench, role))
+            try:
+                self._lanes.add(lane := Lane(self._plan, self._bench, role))
+            except BaseException as error:
+                traceback.clear_frames(error.__traceback__)  # a notebook keeps them, and they would keep the engine
+                raise
         return lane
 
     def _release(self, lane: Lane, favourite: Favourite[Lane] | None) -> None:

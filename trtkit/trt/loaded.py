@@ -29,6 +29,7 @@ class LoadedPlan:
         self.engine: Any = None
         self._runtime: Any = None
         self._kernels: Any = None
+        self.had_kernels = False  # on disk
         keep_after_fork(self)
         with gpu, setup_lock:
             try:
@@ -54,8 +55,9 @@ class LoadedPlan:
         return RunError(f"TensorRT {problem} on the {self.gpu.name}: {self.library.errors.take()} {advice}".strip())
 
     def save_kernels(self) -> None:
-        if self._kernels is not None and (content := self._kernels.serialize()) is not None:
-            self._cache.write(memoryview(content))
+        with self.gpu:
+            if self._kernels is not None and (content := self._kernels.serialize()) is not None:
+                self._cache.write(memoryview(content))
 
     def close(self) -> None:
         with self.gpu, setup_lock:
@@ -81,7 +83,7 @@ class LoadedPlan:
         self.engine = self._runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
             reason, free = library.errors.take(), call(driver.cuMemGetInfo)
-            advice = "Check that it supports this card, and convert the model here. A plan may also need LoadPlugins."
+            advice = "It may be damaged, need LoadPlugins, or not suit this card or TensorRT. Convert the model here."
             if free < 2 * len(plan) + (64 << 20):
                 advice = f"The GPU is out of memory, with {free >> 20} MB left. Free some."
             raise Refused(
@@ -107,5 +109,5 @@ class LoadedPlan:
             self._cache = KernelCache(plan, self.gpu.name)
             self._kernels = self.engine.create_runtime_config().create_runtime_cache()
             if stored := self._cache.read():
-                self._kernels.deserialize(stored)  # refused, harmlessly, after a change of driver
+                self.had_kernels = self._kernels.deserialize(stored)  # not after a change of driver
                 self.library.errors.clear()

@@ -13,6 +13,7 @@ import numpy as np
 from trtkit.errors import RunError
 from trtkit.tensors import Array, Shape
 from trtkit.trt.cuda import Gpu, call, driver, setup_lock
+from trtkit.trt.host_pool import watched
 
 
 class Pinner:
@@ -31,11 +32,9 @@ class Pinner:
         memory = np.zeros(pages + mmap.PAGESIZE, np.uint8)
         skipped = -memory.ctypes.data % mmap.PAGESIZE
         address = memory.ctypes.data + skipped
-        whole = np.frombuffer(memory.data, np.uint8, size, skipped)  # the base of all views, which `memory` outlives
         with self._gpu, setup_lock:
             call(driver.cuMemHostRegister, address, pages, driver.CU_MEMHOSTREGISTER_PORTABLE)
-        self._unpinners[address] = unpin = weakref.finalize(whole, self._unpin, address, memory)
-        unpin.atexit = False
+        whole, self._unpinners[address] = watched(memory[skipped:][:size], lambda: self._unpin(address, memory))
         return whole.view(dtype).reshape(shape)
 
     def close(self) -> None:
@@ -43,6 +42,7 @@ class Pinner:
             unpin()
 
     def _unpin(self, address: int, memory: Array) -> None:
+        """`memory` is held until then."""
         del self._unpinners[address]
         with contextlib.suppress(RunError), self._gpu, setup_lock:
             driver.cuMemHostUnregister(address)

@@ -123,12 +123,11 @@ class Inputs(Block):
             call(driver.cuMemcpyHtoDAsync, self._device.address, self._host.address, end, stream)
 
     def _stage_large(self, feed: Tensors, slots: list[Slot], stream: Any) -> None:
-        views, gpu = self._staging(self._slots), self._bench.gpu
+        views = self._staging(self._slots)
         device, host = self._device.address, self._host.address
 
         def send(piece: Piece) -> None:
-            with gpu:
-                call(driver.cuMemcpyHtoDAsync, device + piece.offset, host + piece.offset, piece.target.nbytes, stream)
+            call(driver.cuMemcpyHtoDAsync, device + piece.offset, host + piece.offset, piece.target.nbytes, stream)
 
         self._bench.copiers.copy([Piece(views[slot.name], feed[slot.name], slot.offset) for slot in slots], send)
 
@@ -164,6 +163,6 @@ class Outputs(Block):
         views = {name: view for name, view in self._views.items() if name not in on_gpu} if on_gpu else self._views
         if self._host.size < THREADED_BYTES:
             return {name: view.copy() for name, view in views.items()}
-        results = {name: np.empty_like(view) for name, view in views.items()}
+        results = {name: self._bench.host_arrays.like(view) for name, view in views.items()}
         self._bench.copiers.copy([Piece(results[name], view) for name, view in views.items()])
         return results

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from trtkit.trt.array_pool import ArrayPool
 from trtkit.trt.copiers import Copiers
 from trtkit.trt.cuda import Gpu, is_forked
+from trtkit.trt.host_pool import HostPool
 from trtkit.trt.library import TensorRT
 from trtkit.trt.pinning import Pinner
 
@@ -14,7 +15,8 @@ from trtkit.trt.pinning import Pinner
 class Workbench:
     def __init__(self, library: TensorRT, gpu: Gpu) -> None:
         self.library, self.gpu = library, gpu
-        self.copiers, self.arrays, self.pinner = Copiers(), ArrayPool(gpu), Pinner(gpu)
+        self.copiers = Copiers(gpu.__enter__)  # for the life of each thread, which also sends what it has staged
+        self.arrays, self.host_arrays, self.pinner = ArrayPool(gpu), HostPool(), Pinner(gpu)
         self.background = ThreadPoolExecutor(1, "trtkit-specialising")
 
     def wait_for_background(self) -> None:
@@ -26,4 +28,5 @@ class Workbench:
             self.background.shutdown()
             self.copiers.close()
             self.arrays.close()
+            self.host_arrays.close()
             self.pinner.close()

@@ -4,7 +4,7 @@ TENSORRT ?= rtx
 BIN := .venv/bin
 APART := $(BIN)/python -m pip install --quiet --no-deps --only-binary :all: --upgrade --target
 
-.PHONY: demo test reference benchmark benchmark-comparing benchmark-detectors
+.PHONY: demo test reference benchmark soak benchmark-comparing benchmark-detectors
 
 demo: .venv/installed-$(TENSORRT)-demo
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,12 @@ reference: .venv/installed-$(TENSORRT)-dev
 benchmark: .venv/installed-$(TENSORRT)-dev
 	$(BIN)/python -m benchmarks.export build/models
 	$(BIN)/python -m benchmarks.latency build/models
+	$(BIN)/python -m benchmarks.workloads
+	$(BIN)/python -m benchmarks.starting build/models
+
+soak: .venv/installed-$(TENSORRT)-dev
+	$(BIN)/python -m benchmarks.export build/models
+	$(BIN)/python -m benchmarks.soak build/models
 
 benchmark-comparing: .venv/installed-$(TENSORRT)-dev
 	$(BIN)/python -m benchmarks.comparing

@@ -64,11 +64,23 @@ def between_results(runner: TrtRunner, feeds: Feeds, calls: int) -> np.ndarray:
 def measure_classifier(folder: Path, name: str, batch: int) -> bool:
     graph = classifier(folder, name, batch)()
     feeds = [{"image": photographs(batch, 224, seed)} for seed in range(1, 5)]
-    with TrtRunner(graph) as ours, polygraphy(graph) as theirs, bare_replay(graph, feeds[0]) as replay:
+    with (
+        TrtRunner(graph) as ours,
+        polygraphy(graph) as theirs,
+        bare_replay(graph, feeds[0]) as (replay, replay_with_copies, on_gpu),
+    ):
         pinned = ours.pinned_inputs()
         pinned["image"][...] = feeds[0]["image"]
-        contenders = {"trtkit": ours.infer, "pinned": lambda _: ours.infer(pinned), "replay": replay}
-        times = milliseconds(contenders | {"Polygraphy": theirs}, feeds, max(200 // batch, 25))
+        contenders = {
+            "trtkit": ours.infer,
+            "one array again and again": lambda _: ours.infer(feeds[0]),  # which stays in the CPU's cache
+            "pinned": lambda _: ours.infer(pinned),
+            "on the GPU": lambda _: ours.infer(on_gpu, on_gpu=True),
+            "replay": replay,
+            "replay with CUDA's own copies": replay_with_copies,
+            "Polygraphy": theirs,
+        }
+        times = milliseconds(contenders, feeds, max(200 // batch, 25))
         ms = show(f"{name}, batch {batch}", times | {"infer_many": between_results(ours, feeds, 400)})
         met = [is_right(graph, folder / f"{name}.onnx", ours, theirs, feeds[: max(4 // batch, 1)])]
     if batch == 1:

@@ -41,8 +41,11 @@ def polygraphy(graph: TrtGraph) -> Iterator[Infer]:
 
 
 @contextlib.contextmanager
-def bare_replay(graph: TrtGraph, feed: dict[str, Any]) -> Iterator[Infer]:
-    """A launch of the engine's CUDA graph and the wait for it, on a feed that is on the GPU already."""
+def bare_replay(graph: TrtGraph, feed: dict[str, Any]) -> Iterator[tuple[Infer, Infer, dict[str, Any]]]:
+    """A launch of the engine's CUDA graph and the wait for it; the same with the least copying; the feed on the GPU.
+
+    The engine has one input.
+    """
     from trtkit.trt.cuda import driver, first_gpu
     from trtkit.trt.lane import Lane, Role
     from trtkit.trt.library import find_tensorrt
@@ -50,15 +53,27 @@ def bare_replay(graph: TrtGraph, feed: dict[str, Any]) -> Iterator[Infer]:
     from trtkit.trt.terms import Terms
     from trtkit.trt.workbench import Workbench
 
-    library, gpu, terms = find_tensorrt(), first_gpu(), Terms(on_gpu=frozenset(graph.program.outputs))
+    library, gpu = find_tensorrt(), first_gpu()
     with (
         gpu,
         contextlib.closing(Workbench(library, gpu)) as bench,
         contextlib.closing(LoadedPlan(library, gpu, graph.plans[0])) as plan,
         contextlib.closing(Lane(plan, bench, Role(None, replays=True, specialised=True, ordered=False))) as lane,
     ):
-        for _ in ("compile", "record"):
+        for terms in (Terms(), Terms(), Terms(on_gpu=frozenset(graph.program.outputs))):
             lane.start((), feed, terms)
             lane.finish(terms)
-        recorded, stream = lane._graphs[False], lane._stream
-        yield lambda _: (driver.cuGraphLaunch(recorded, stream), driver.cuStreamSynchronize(stream))
+        alone, with_download, stream = lane._graphs[False], lane._graphs[True], lane._stream
+        ((name, target),) = lane._binding.inputs.on_device().items()
+        address, size = target.address, target.nbytes
+
+        def replay(_: object) -> None:
+            driver.cuGraphLaunch(alone, stream)
+            driver.cuStreamSynchronize(stream)
+
+        def replay_with_copies(feed: dict[str, Any]) -> None:
+            driver.cuMemcpyHtoDAsync(address, feed[name], size, stream)
+            driver.cuGraphLaunch(with_download, stream)
+            driver.cuStreamSynchronize(stream)
+
+        yield replay, replay_with_copies, lane.copy_feed()

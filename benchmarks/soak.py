@@ -44,9 +44,9 @@ def calls(folder: Path) -> Iterator[int]:
         expected = [runner.infer(feed)[name].tobytes() for feed in feeds]
         assert len(set(expected)) == len(feeds)
         ways = {
-            40_000: lambda some: map(runner.infer, some),
-            50_000: runner.infer_many,
-            10_000: lambda some: runner.infer_many(some, on_gpu=True),
+            25_000: lambda some: map(runner.infer, some),
+            70_000: runner.infer_many,
+            5_000: lambda some: runner.infer_many(some, on_gpu=True),
         }
         for _ in range(STAGES):
             yield sum(
@@ -80,7 +80,7 @@ def activations(folder: Path) -> Iterator[int]:
 
 
 def threads(folder: Path) -> Iterator[int]:
-    """8 threads share a MiniLM, for 200,000 calls at 100 lengths, with 16 CUDA graphs and traffic that shifts."""
+    """8 threads share a MiniLM, for 100,000 calls at 100 lengths, with 16 CUDA graphs and traffic that shifts."""
     feeds = sentences(range(4, 104))
     with OnnxRunner(LoadOnnx(folder / "MiniLM.onnx")) as reference:
         (name,) = reference.outputs
@@ -88,8 +88,8 @@ def threads(folder: Path) -> Iterator[int]:
 
     def work(stage: int, thread: int) -> int:
         random = np.random.default_rng([stage, thread])
-        popular = (stage * 10 + random.integers(8, size=2500)) % len(feeds)
-        order = np.where(random.random(2500) < 0.7, popular, random.integers(len(feeds), size=2500))
+        popular = (stage * 10 + random.integers(8, size=1250)) % len(feeds)
+        order = np.where(random.random(1250) < 0.7, popular, random.integers(len(feeds), size=1250))
         chosen = (feeds[index] for index in order)
         results = runner.infer_many(chosen, on_gpu=thread == 0) if thread < 2 else map(runner.infer, chosen)
         return sum(

@@ -38,17 +38,28 @@ def has_gpu() -> bool:
     return True
 
 
+@dataclass(frozen=True, kw_only=True)
+class _GraphActivation(Activation):
+    graph: TrtGraph
+
+
 class _GraphRunner(Runner):
     def __init__(self, trt_graph: Source[TrtGraph], *, name: str | None = None) -> None:
         super().__init__(name=name)
         check_graph_source(trt_graph, type(self).__name__)
         self._source = trt_graph
 
+    @property
+    def graph(self) -> TrtGraph:
+        """The graph that is running."""
+        return cast(_GraphActivation, self._active()).graph
+
 
 def _offer(graph: TrtGraph, pipeline: Pipeline) -> dict[str, Any]:
     """What the activation of either runner has."""
     planned = graph.program.shapes
     return {
+        "graph": graph,
         "inputs": graph.inputs,
         "outputs": graph.outputs,
         "run": pipeline.run,
@@ -60,8 +71,7 @@ def _offer(graph: TrtGraph, pipeline: Pipeline) -> dict[str, Any]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _GpuActivation(Activation):
-    graph: TrtGraph
+class _GpuActivation(_GraphActivation):
     pipeline: Pipeline
     bench: Workbench
 
@@ -148,7 +158,6 @@ class TrtRunner(_GraphRunner):
             precision=graph.report.arithmetic,
             check=FeedChecker(graph.accepts, functools.partial(as_tensor, gpu)),
             start=functools.partial(pipeline.start, mode=Mode(overlapped=True)),
-            graph=graph,
             pipeline=pipeline,
             bench=bench,
         )
@@ -199,4 +208,4 @@ class CpuRunner(_GraphRunner):
         pipeline = Pipeline(graph, lambda step: OnnxExecutor(emulated(step.model, report.precision)))
         cleanup.callback(pipeline.close)
         precision = report.precision if report.arithmetic == "TF32" else report.arithmetic
-        return Activation(**_offer(graph, pipeline), precision=precision, check=FeedChecker(graph.accepts))
+        return _GraphActivation(**_offer(graph, pipeline), precision=precision, check=FeedChecker(graph.accepts))

@@ -8,7 +8,7 @@ from typing import Any, Self
 from trtkit.errors import FeedError, TrtkitError, listing
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.loaders.base import Source
-from trtkit.loaders.graph import check_graph_source, resolve_graph
+from trtkit.loaders.graph import check_graph_source
 from trtkit.runners.base import Runner
 from trtkit.runners.converted import CpuRunner, TrtRunner
 from trtkit.runners.tf import TfRunner
@@ -46,7 +46,7 @@ class TfFunction:
         self._planned = self._open = Ends(runner.inputs, runner.outputs)
         self._has_session = isinstance(runner, TfRunner)
         if isinstance(runner, TrtRunner | CpuRunner):
-            graph = resolve_graph(runner._source, "as_tf_function")
+            graph = runner.graph
             self._open = open_ends(graph)
             self._has_session = any(segment.backend == "tensorflow" for segment in graph.report.segments)
 

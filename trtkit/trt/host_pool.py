@@ -11,8 +11,8 @@ import numpy as np
 
 from trtkit.tensors import Array
 
-_LEAST_BYTES = 16 << 20  # `malloc` reuses smaller blocks by itself
-_MOST_SPARE = 4
+POOLED_BYTES = 2 << 20
+_MOST_SPARE = 8
 
 
 class HostPool:
@@ -23,7 +23,7 @@ class HostPool:
         self._closed = False
 
     def like(self, model: Array) -> Array:
-        if model.nbytes < _LEAST_BYTES:
+        if model.nbytes < POOLED_BYTES:
             return np.empty_like(model)
         memory = self._take(model.nbytes)
         return (

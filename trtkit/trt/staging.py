@@ -14,6 +14,7 @@ from trtkit.trt.copiers import THREADED_BYTES, Piece
 from trtkit.trt.cuda import call, driver
 from trtkit.trt.device_copy import copy_on_device
 from trtkit.trt.gpu_array import GpuArray, Holder
+from trtkit.trt.host_pool import POOLED_BYTES
 from trtkit.trt.pinning import is_pinned
 from trtkit.trt.workbench import Workbench
 
@@ -161,7 +162,7 @@ class Outputs(Block):
     def collect(self, on_gpu: Collection[str]) -> Arrays:
         """Copies of what has been downloaded."""
         views = {name: view for name, view in self._views.items() if name not in on_gpu} if on_gpu else self._views
-        if self._host.size < THREADED_BYTES:
+        if self._host.size < POOLED_BYTES:
             return {name: view.copy() for name, view in views.items()}
         results = {name: self._bench.host_arrays.like(view) for name, view in views.items()}
         self._bench.copiers.copy([Piece(results[name], view) for name, view in views.items()])

@@ -126,3 +126,11 @@ def test_every_recorded_shape_is_the_real_one():
     onnx.checker.check_model(result, full_check=True)
     for name, array in infer(OnnxRunner(result), image=noise(7, 3, 16, 16)).items():
         assert [7, *shapes(result)[name][1:]] == list(array.shape)
+
+
+def test_a_batch_that_a_reshape_would_swallow_cannot_be_opened():
+    source = model(
+        "(float[1,2,3] x) => (float[1,5] y) { r = Reshape(x, to) y = MatMul(r, w) }", to=[1, -1], w=noise(6, 5)
+    )
+    with pytest.raises(ShapeError, match=r"'y' \(MatMul\)"):
+        SetInputShapes(source, {"x": ("N", 2, 3)})()

@@ -19,7 +19,7 @@ def mark_outputs(model: ir.Model, names: Sequence[str] | None, *, replace: bool)
     if names is None:
         values = [value for node in graph if not is_op(node, "Constant") for value in written(node)]
     else:
-        values = find(model, names, "names")
+        values = find(model, names, "MarkOutputs")
     _prepare(model, values)
     graph.outputs[:] = dict.fromkeys(values if replace else [*graph.outputs, *values])
     if replace:

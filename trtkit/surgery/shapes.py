@@ -79,13 +79,15 @@ def infer_shapes(model: ir.Model) -> Findings:
 def set_input_shapes(model: ir.Model, shapes: Mapping[str, Sequence[Size]]) -> None:
     inputs = {public_name(name_of(value)): value for value in model.graph.inputs if not value.is_initializer()}
     check_input_names(shapes, inputs, "shapes")
-    opened, gone = [], set[Size]()
+    opened, gone, doubled = [], set[Size](), {}
     for name, sizes in shapes.items():
         stated = sizes_of(value := inputs[name])
         check_rank(name, stated, sizes)
         pairs = list(zip(stated or [None] * len(sizes), sizes, strict=True))
         value.shape = ir.Shape([old if new is None and isinstance(old, str) else new for old, new in pairs])
         opened += [(value.name, axis) for axis, size in enumerate(sizes) if not isinstance(size, int)]
+        if pairs and pairs[0][0] == 1 and not isinstance(sizes[0], int):
+            doubled[value.name] = ir.Shape([2, *(sizes_of(value) or ())[1:]])
         gone |= {old for old, new in pairs if new not in (None, old)}
     bodies = (value for function in model.functions.values() for value in own_values(function.graph))
     for value in itertools.chain(computed_values(model), bodies):
@@ -93,6 +95,10 @@ def set_input_shapes(model: ir.Model, shapes: Mapping[str, Sequence[Size]]) -> N
             value.shape = ir.Shape([size if isinstance(size, str) and size not in gone else None for size in stale])
     try:
         _check_stay_open(infer_shapes(model).walk, opened)
+        if doubled:  # an open size conflicts with nothing, so a batch that was 1 is tried at 2
+            for value in (trial := model.clone()).graph.inputs:
+                value.shape = doubled.get(value.name, value.shape)
+            Findings(trial, strict=True)
     except ShapeError as error:
         raise refusal(shapes, str(error)) from error
 

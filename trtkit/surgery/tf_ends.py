@@ -37,7 +37,7 @@ def with_input_shapes(source: TfGraph, shapes: Mapping[str, Sequence[Size]]) -> 
 def with_outputs(source: TfGraph, names: Sequence[str] | None, *, replace: bool) -> TfGraph:
     """`None` stands for every tensor that depends on an input and can be fetched."""
     graph = import_structure(source.graph_def)
-    marked = _every_tensor(source, graph) if names is None else _find(source, graph, names, "names")
+    marked = _every_tensor(source, graph) if names is None else _find(source, graph, names, "MarkOutputs")
     return _remade(source, source.input_tensors, marked if replace else {**source.output_tensors, **marked}, graph)
 
 

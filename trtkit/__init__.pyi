@@ -14,6 +14,7 @@ from .debugging.bug_report import Reduction
 from .debugging.layer_report import LayerComparison
 from .debugging.layers import compare_layers
 from .debugging.reduction import reduce_failure
+from .debugging.tune_precision import TunePrecision
 from .doctor.diagnosis import Diagnosis, Health, diagnose
 from .errors import (
     ComparisonError,
@@ -40,8 +41,6 @@ from .loaders.precision import ConvertPrecision
 from .loaders.recognising import LoadModel
 from .loaders.surgery import EditGraph, ExtractSubgraph, FoldConstants, InferShapes, MarkOutputs, SetInputShapes
 from .loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel, LoadTfFunction, SaveGraph
-from .loaders.triton import ExportTriton
-from .loaders.tuning import TunePrecision
 from .measuring.benchmark_report import Benchmark, Timing
 from .measuring.benchmarking import benchmark
 from .measuring.profile_report import Profile
@@ -54,6 +53,7 @@ from .runners.function import FunctionRunner
 from .runners.onnx import OnnxRunner
 from .runners.tf import TfRunner
 from .serving.tf_function import TfFunction, as_tf_function
+from .serving.triton import ExportTriton
 from .tensors import ShapeRange, TensorSpec
 from .tf.graph import TfGraph
 from .trt.gpu_array import GpuArray
@@ -83,8 +83,8 @@ __all__ = [
     "FileError",
     "FoldConstants",
     "FunctionRunner",
-    "Health",
     "GpuArray",
+    "Health",
     "ImageFolder",
     "InferShapes",
     "Inspection",

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 from typing import NamedTuple
 
+_LONGEST_NAME = 160
+
 
 class Table(NamedTuple):
     header: tuple[str, ...]
@@ -30,3 +32,17 @@ def counted(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """A name from a model must not steer the terminal."""
     return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def clipped(text: str, limit: int = _LONGEST_NAME) -> str:
+    """Printable and bounded. The middle goes, since names in one model tend to differ at their ends."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}...{text[-limit // 2 :]}"
+    return printable(text)
+
+
+def numbered(names: list[str]) -> list[str]:
+    """Each name that stands twice gets its place in the list."""
+    while len(set(names)) < len(names):
+        names = [f"{name} #{index + 1}" if names.count(name) > 1 else name for index, name in enumerate(names)]
+    return names

@@ -1,4 +1,4 @@
-"""Read and write files, with errors that say what a wrong file really is."""
+"""Check paths, and write files whole or not at all."""
 
 from __future__ import annotations
 
@@ -14,55 +14,11 @@ from trtkit.errors import FileError, OptionError
 
 PathLike = str | os.PathLike[str]
 
-SAVED_MODEL = "a SavedModel: pass its folder to LoadSavedModel"
-KERAS_MODEL = "a Keras model: load it with LoadKeras"
-ONNX_MODEL = "an ONNX model: load it with LoadOnnx"
-FROZEN_GRAPH = "a TensorFlow graph: load it with LoadFrozenGraph"
-CHECKPOINT = "a TensorFlow checkpoint: load it with LoadCheckpoint"
-KERAS_WEIGHTS = "a Keras weight file: load it with LoadCheckpoint(path, model=)"
-TRT_GRAPH = "a saved TrtGraph: load it with LoadTrtGraph"
-ENGINE = "a TensorRT engine: load it with LoadEngine"
-RUN_RESULTS = "saved RunResults: load them with RunResults.load"
-ARRAYS = "NumPy's arrays, which are data: name a model here, and pass those as data="
-
-_LARGEST_PROTOBUF = 2**31
-
 
 def as_path(path: object, what: str) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise OptionError(f"{what} must be a path, not {path!r:.80}.")
     return Path(path).expanduser()
-
-
-def in_short(kind: str) -> str:
-    """One of the kinds above, without its advice."""
-    return kind.partition(":")[0]
-
-
-def wrong_file(path: Path, wanted: str, cause: str) -> FileError:
-    """The error for a path that did not load as `wanted`, one of the kinds above."""
-    from trtkit.recognition import kind_of
-
-    problem = f"Cannot load {str(path)!r} as {in_short(wanted)}"
-    if not path.exists():
-        return FileError(f"{problem}: it does not exist. Check the path; it resolves to {path.absolute()}.")
-    try:
-        found = kind_of(path)
-    except OSError as error:
-        return FileError(f"{problem}: {error.strerror}. Check its permissions.")
-    if found not in (None, wanted):
-        return FileError(f"{problem}. It is {found}.")
-    guess = "truncated or damaged" if found else "damaged or another kind of file"
-    return FileError(f"{problem}: {cause.rstrip('.')}. It may be {guess}; export or download it again.")
-
-
-def read_bytes(path: Path, wanted: str) -> bytes:
-    try:
-        if path.stat().st_size >= _LARGEST_PROTOBUF:
-            raise wrong_file(path, wanted, "it is 2 GB or more, which no such file can be")
-        return path.read_bytes()
-    except OSError as error:
-        raise wrong_file(path, wanted, str(error.strerror)) from error
 
 
 @contextlib.contextmanager

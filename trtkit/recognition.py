@@ -1,4 +1,4 @@
-"""Tell what a file is by its content, with no framework imported."""
+"""Tell what a file is by its content, with no framework imported, and say so when it is the wrong one."""
 
 from __future__ import annotations
 
@@ -8,22 +8,20 @@ import re
 import zipfile
 from pathlib import Path
 
-from trtkit.errors import listing
-from trtkit.files import (
-    ARRAYS,
-    CHECKPOINT,
-    ENGINE,
-    FROZEN_GRAPH,
-    KERAS_MODEL,
-    KERAS_WEIGHTS,
-    ONNX_MODEL,
-    RUN_RESULTS,
-    SAVED_MODEL,
-    TRT_GRAPH,
-    in_short,
-    wrong_file,
-)
+from trtkit.errors import FileError, listing
 
+SAVED_MODEL = "a SavedModel: pass its folder to LoadSavedModel"
+KERAS_MODEL = "a Keras model: load it with LoadKeras"
+ONNX_MODEL = "an ONNX model: load it with LoadOnnx"
+FROZEN_GRAPH = "a TensorFlow graph: load it with LoadFrozenGraph"
+CHECKPOINT = "a TensorFlow checkpoint: load it with LoadCheckpoint"
+KERAS_WEIGHTS = "a Keras weight file: load it with LoadCheckpoint(path, model=)"
+TRT_GRAPH = "a saved TrtGraph: load it with LoadTrtGraph"
+ENGINE = "a TensorRT engine: load it with LoadEngine"
+RUN_RESULTS = "saved RunResults: load them with RunResults.load"
+ARRAYS = "NumPy's arrays, which are data: name a model here, and pass those as data="
+
+_LARGEST_PROTOBUF = 2**31
 _PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 _INDEX_ENDING = 0xDB4775248B80FB57.to_bytes(8, "little")  # that of TensorFlow's tables
 _OPENING_BYTES = 1 << 14  # a text graph may begin with a licence
@@ -59,6 +57,35 @@ _OPENINGS = [
 ]
 
 
+def in_short(kind: str) -> str:
+    """One of the kinds above, without its advice."""
+    return kind.partition(":")[0]
+
+
+def wrong_file(path: Path, wanted: str, cause: str) -> FileError:
+    """The error for a path that did not load as `wanted`, one of the kinds above."""
+    problem = f"Cannot load {str(path)!r} as {in_short(wanted)}"
+    if not path.exists():
+        return FileError(f"{problem}: it does not exist. Check the path; it resolves to {path.absolute()}.")
+    try:
+        found = kind_of(path)
+    except OSError as error:
+        return FileError(f"{problem}: {error.strerror}. Check its permissions.")
+    if found not in (None, wanted):
+        return FileError(f"{problem}. It is {found}.")
+    guess = "truncated or damaged" if found else "damaged or another kind of file"
+    return FileError(f"{problem}: {cause.rstrip('.')}. It may be {guess}; export or download it again.")
+
+
+def read_bytes(path: Path, wanted: str) -> bytes:
+    try:
+        if path.stat().st_size >= _LARGEST_PROTOBUF:
+            raise wrong_file(path, wanted, "it is 2 GB or more, which no such file can be")
+        return path.read_bytes()
+    except OSError as error:
+        raise wrong_file(path, wanted, str(error.strerror)) from error
+
+
 def recognise(path: Path, wanted: str, kinds: tuple[str, ...]) -> str:
     """Which of `kinds` it is. If none, the error says what it is instead of `wanted`."""
     with contextlib.suppress(OSError):
@@ -70,7 +97,7 @@ def recognise(path: Path, wanted: str, kinds: tuple[str, ...]) -> str:
 
 
 def kind_of(path: Path) -> str | None:
-    """One of the kinds in `files`, words of the same form for what trtkit does not read, or `None`."""
+    """One of the kinds above, words of the same form for what trtkit does not read, or `None`."""
     if path.is_dir():
         return _kind_of_folder(path)
     if _is_checkpoint(path):

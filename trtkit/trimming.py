@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from trtkit.errors import RunError
-from trtkit.tensors import Array, Tensors
-
-if TYPE_CHECKING:
-    from trtkit.trt.gpu_array import GpuArray
+from trtkit.tensors import Tensors
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class Trimming:
             values[name] = _trimmed(values[name], {axis: int(values[length]) for axis, length in axes.items()})
 
 
-def _trimmed(array: Array | GpuArray, lengths: dict[int, int]) -> Array | GpuArray:
-    if not isinstance(array, np.ndarray):
+def _trimmed(array: Any, lengths: dict[int, int]) -> Any:
+    if not isinstance(array, np.ndarray):  # a GpuArray
         return array.corner(lengths)
     return array[tuple(slice(lengths.get(axis)) for axis in range(array.ndim))].copy()

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import trtkit
-from trtkit import files
+from trtkit import recognition
 from trtkit.cli import flags
 from trtkit.cli.job import GRAPHS, MODELS, File, Job
 from trtkit.cli.script import Code, api
 from trtkit.errors import OptionError
-from trtkit.files import as_path, in_short
+from trtkit.files import as_path
 from trtkit.loaders.preparing import Preparing
 
 _RUNNABLE = (*MODELS, *GRAPHS)
@@ -40,9 +40,9 @@ def convert(job: Job) -> None:
 
 def _export(job: Job, source: File, suffix: str) -> None:
     """Stop short of the engines."""
-    if source.kind in GRAPHS or (suffix == ".pb" and source.kind == files.ONNX_MODEL):
+    if source.kind in GRAPHS or (suffix == ".pb" and source.kind == recognition.ONNX_MODEL):
         raise OptionError(
-            f"{source.path!r} is {in_short(source.kind)}, which cannot be written as {suffix}. Use .trtkit."
+            f"{source.path!r} is {recognition.in_short(source.kind)}, which cannot be written as {suffix}. Use .trtkit."
         )
     model, output = source.loader, job.writes(job.get("output"))
     if suffix == ".onnx" and (shapes := job.tidied("input_shapes").get("input_shapes")):
@@ -84,18 +84,18 @@ def _save_graph(job: Job, source: File, graph: Code) -> None:
 
 
 def check(job: Job) -> None:
-    kinds = (*_RUNNABLE, files.RUN_RESULTS)
+    kinds = (*_RUNNABLE, recognition.RUN_RESULTS)
     reference, others = (
         job.file(job.get("model"), kinds),
         [job.file(path, kinds) for path in job.get("candidates") or ()],
     )
     if not others and reference.kind not in MODELS:
         raise OptionError(
-            f"{reference.path!r} is {in_short(reference.kind)}, and there is nothing to hold it to. Name the model "
-            "that it came from, or recorded results, and then the file to check."
+            f"{reference.path!r} is {recognition.in_short(reference.kind)}, and there is nothing to hold it to. "
+            "Name the model that it came from, or recorded results, and then the file to check."
         )
     comparator = job.comparator()
-    if any(file.kind == files.RUN_RESULTS for file in (reference, *others)):
+    if any(file.kind == recognition.RUN_RESULTS for file in (reference, *others)):
         code = _check_results(job, comparator, reference, others)
     else:
         data = job.feeds(samples := job.samples())
@@ -117,7 +117,9 @@ def check(job: Job) -> None:
 def _check_results(job: Job, comparator: Code, reference: File, others: list[File]) -> Code:
     if len(others) > 1:
         raise OptionError("Recorded results are compared with one other file at a time. Name two files.")
-    sides = (file.loader if file.kind == files.RUN_RESULTS else _recorded(job, file) for file in (reference, *others))
+    sides = (
+        file.loader if file.kind == recognition.RUN_RESULTS else _recorded(job, file) for file in (reference, *others)
+    )
     return comparator.compare(*sides)
 
 
@@ -187,7 +189,9 @@ def reduce(job: Job) -> None:
 
 
 def surgeon(job: Job) -> None:
-    model = job.file(job.get("model"), MODELS, cut=(files.ONNX_MODEL, files.SAVED_MODEL, files.KERAS_MODEL)).loader
+    model = job.file(
+        job.get("model"), MODELS, cut=(recognition.ONNX_MODEL, recognition.SAVED_MODEL, recognition.KERAS_MODEL)
+    ).loader
     steps: dict[str, Callable[[Code, Any], Code]] = {
         "mark": api.MarkOutputs,
         "mark_all": lambda model, _: api.MarkOutputs(model, all=True),

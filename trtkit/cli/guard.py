@@ -6,9 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from trtkit import files
+from trtkit import recognition
 from trtkit.errors import FileError, OptionError
-from trtkit.recognition import checkpoint_files, kind_of
 
 
 def check_outputs(written: Sequence[Path], read: Sequence[Path], *, force: bool) -> None:
@@ -43,21 +42,25 @@ def _is_part_of(path: Path, source: Path) -> bool:
         for form in (path.parent.resolve() / path.name, path.resolve())
         for folder in form.parents
     )
-    return inside and kind_of(path) != files.TRT_GRAPH
+    return inside and recognition.kind_of(path) != recognition.TRT_GRAPH
 
 
 def _parts(path: Path) -> Iterator[Path]:
     """The path, and what is read along with it."""
     yield path
     try:
-        kind = None if path.is_dir() else kind_of(path)
+        kind = None if path.is_dir() else recognition.kind_of(path)
     except OSError:  # reading it will say what is wrong
         return
-    if kind == files.SAVED_MODEL:
+    if kind == recognition.SAVED_MODEL:
         yield path.parent
-    elif kind == files.CHECKPOINT:
-        yield from [path.parent] if path.name == "checkpoint" else [*checkpoint_files(path), path.parent / "checkpoint"]
-    elif kind == files.ONNX_MODEL:
+    elif kind == recognition.CHECKPOINT:
+        yield from (
+            [path.parent]
+            if path.name == "checkpoint"
+            else [*recognition.checkpoint_files(path), path.parent / "checkpoint"]
+        )
+    elif kind == recognition.ONNX_MODEL:
         yield from _weight_files(path)
 
 
@@ -68,7 +71,7 @@ def _weight_files(path: Path) -> set[Path]:
     from trtkit.onnx.external import all_tensors, entries, is_external
 
     try:
-        tensors = all_tensors(onnx.ModelProto.FromString(files.read_bytes(path, files.ONNX_MODEL)))
+        tensors = all_tensors(onnx.ModelProto.FromString(recognition.read_bytes(path, recognition.ONNX_MODEL)))
     except DecodeError:
         return set()
     return {path.parent / entries(tensor).get("location", path.name) for tensor in tensors if is_external(tensor)}

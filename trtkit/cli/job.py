@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import trtkit
-from trtkit import files
+from trtkit import recognition
 from trtkit.cli import flags
 from trtkit.cli.guard import check_outputs
 from trtkit.cli.script import Code, Script, api
 from trtkit.errors import OptionError
-from trtkit.files import as_path, in_short
+from trtkit.files import as_path
 from trtkit.loaders.recognising import LOADERS
-from trtkit.recognition import recognise
 
-_TF_MODELS = (files.FROZEN_GRAPH, files.SAVED_MODEL, files.KERAS_MODEL, files.CHECKPOINT)
-MODELS = (files.ONNX_MODEL, *_TF_MODELS)
-GRAPHS = (files.TRT_GRAPH, files.ENGINE)
+_TF_MODELS = (recognition.FROZEN_GRAPH, recognition.SAVED_MODEL, recognition.KERAS_MODEL, recognition.CHECKPOINT)
+MODELS = (recognition.ONNX_MODEL, *_TF_MODELS)
+GRAPHS = (recognition.TRT_GRAPH, recognition.ENGINE)
 _EMULATES = "Using CpuRunner, which emulates the converted graph on the CPU.\nNo engine runs, so this shows {}."
 
 
@@ -73,17 +72,17 @@ class Job:
 
     def finish(self) -> None:
         for option in self.given.keys() - self._taken & self._spellings.keys():
-            about = "".join(f" {path!r} is {in_short(kind)}." for path, kind in self._kinds.items())
+            about = "".join(f" {path!r} is {recognition.in_short(kind)}." for path, kind in self._kinds.items())
             raise OptionError(
                 f"{self._spellings[option]} has no effect with these files and flags.{about} Leave it out."
             )
         check_outputs(self._at_risk, self._read, force="force" in self.given)
 
     def kind(self, path: str, kinds: tuple[str, ...]) -> str:
-        kind = recognise(as_path(path, "Each input"), "a model", tuple(dict.fromkeys((*LOADERS, *kinds))))
+        kind = recognition.recognise(as_path(path, "Each input"), "a model", tuple(dict.fromkeys((*LOADERS, *kinds))))
         if kind not in kinds:
             raise OptionError(
-                f"{path!r} is {in_short(kind)}. This needs the ONNX or TensorFlow model that it came from."
+                f"{path!r} is {recognition.in_short(kind)}. This needs the ONNX or TensorFlow model that it came from."
             )
         self._kinds[path] = kind
         return kind
@@ -96,11 +95,11 @@ class Job:
             self.reads(options["external_data_dir"])
         return options
 
-    def file(self, path: str, kinds: tuple[str, ...], *, cut: tuple[str, ...] = (files.ONNX_MODEL,)) -> File:
+    def file(self, path: str, kinds: tuple[str, ...], *, cut: tuple[str, ...] = (recognition.ONNX_MODEL,)) -> File:
         """Kinds in `cut` are cut by `ExtractSubgraph`, since their loaders take no tensor names."""
         kind = self.kind(path, kinds)
         self.reads(path)
-        if kind == files.RUN_RESULTS:
+        if kind == recognition.RUN_RESULTS:
             return File(path, kind, api.RunResults.load(path))
         options = self.loading(kind)
         # Its own loader says more in a script, and lets the engine cache know a TensorFlow model by its bytes.
@@ -151,7 +150,7 @@ class Job:
     def graph_runner(self, cpu_shows: str = "rounding and overflow, but no fault of TensorRT's kernels") -> Code:
         """The class that runs converted graphs. The choice is always said."""
         if self.runner is None:
-            needs_gpu = files.ENGINE in self._kinds.values() or "device" in self.given
+            needs_gpu = recognition.ENGINE in self._kinds.values() or "device" in self.given
             asked = self.get("runner") or ("trt" if needs_gpu else None)
             if asked == "trt" or (asked is None and trtkit.has_gpu()):
                 self.runner, note = "TrtRunner", "Using TrtRunner, which runs the engines on the GPU."

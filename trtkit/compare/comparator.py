@@ -21,6 +21,7 @@ from trtkit.compare.trial import Trial
 from trtkit.compare.validators import Check, NoInf, NoNaN, Validator
 from trtkit.cutoffs import Cutoffs
 from trtkit.data import Data, DataLoader, check_data, count_feeds, iterate_feeds
+from trtkit.display import numbered
 from trtkit.errors import OptionError
 from trtkit.feeds import as_arrays
 from trtkit.precision.names import as_precision, coarsest
@@ -153,9 +154,7 @@ def _callers(
     runners = list(runners) if isinstance(runners, Iterable) else [runners]
     if len(runners) < 2 or not all(isinstance(runner, Runner) for runner in runners):
         raise OptionError(f"A comparison needs a list of two or more runners, the reference first, not {runners}.")
-    names = [runner.name for runner in runners]
-    while len(set(names)) < len(names):
-        names = [f"{name} #{index + 1}" if names.count(name) > 1 else name for index, name in enumerate(names)]
+    names = numbered([runner.name for runner in runners])
     check_number(timeout, "timeout", least=1e-3, most=1e6)
     check_number(start_timeout, "start_timeout", least=1e-3, most=1e6)
     if not (isolate or timeout or start_timeout):

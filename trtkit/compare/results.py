@@ -16,9 +16,10 @@ from trtkit.cutoffs import Cutoffs
 from trtkit.data import Data, DataLoader, check_data, count_feeds, iterate_feeds
 from trtkit.errors import FileError, OptionError
 from trtkit.feeds import as_arrays
-from trtkit.files import RUN_RESULTS, PathLike, as_path, write_large, wrong_file
+from trtkit.files import PathLike, as_path, write_large
 from trtkit.precision.names import as_precision
 from trtkit.progress import progress
+from trtkit.recognition import RUN_RESULTS, wrong_file
 from trtkit.runners.base import Runner
 from trtkit.tensors import Arrays
 

@@ -20,7 +20,7 @@ _NAME_THEM = "Save the arrays by input name, with numpy.savez(path, **feed)"
 
 
 def read_npz(file: str, inputs: Inputs, planned: Planned) -> Iterator[Arrays]:
-    with _reading(file, "numpy.savez"), NpzFile(file, allow_pickle=False) as archive:  # type: ignore[arg-type]
+    with reading(file, "numpy.savez"), NpzFile(file, allow_pickle=False) as archive:  # type: ignore[arg-type]
         arrays = {name: np.asarray(array) for name, array in archive.items()}
     if list(arrays) == ["arr_0"] and inputs and "arr_0" not in inputs:  # saved with no name
         arrays = {only_input(inputs, "Its array", _NAME_THEM): arrays["arr_0"]}
@@ -42,7 +42,7 @@ def count_npy(file: str, inputs: Inputs, planned: Planned) -> int:
 def _open_npy(file: str, inputs: Inputs, planned: Planned) -> tuple[str, Array, list[Array]]:
     """The input's name, its feeds as a memory-mapped stack, and a last, smaller batch if there is one."""
     name = only_input(inputs, "A .npy file", _NAME_THEM)
-    with _reading(file, "numpy.save"):
+    with reading(file, "numpy.save"):
         array = np.asarray(open_memmap(file, mode="r"))
     plan = envelope(planned[name]) if planned.get(name) else None
     shape = plan.fixed if plan and inputs[name].shape is None else inputs[name].shape
@@ -59,7 +59,7 @@ def _open_npy(file: str, inputs: Inputs, planned: Planned) -> tuple[str, Array, 
 
 
 @contextlib.contextmanager
-def _reading(file: str, writer: str) -> Iterator[None]:
+def reading(file: str, writer: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # zipfile, zlib and NumPy's header parser each have errors of their own

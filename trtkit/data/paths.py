@@ -23,7 +23,7 @@ _READERS = {
     ".jsonl": read_json_lines,
     ".ndjson": read_json_lines,
 }
-_SUFFIXES = IMAGE_SUFFIXES | _READERS.keys()
+DATA_SUFFIXES = IMAGE_SUFFIXES | _READERS.keys()
 _KINDS = "Data comes from images, and from .npz, .npy, .json and .jsonl files"
 
 
@@ -50,7 +50,7 @@ def count_paths(paths: Iterable[Path], inputs: Inputs, planned: Planned) -> int 
 
 def _runs(paths: Iterable[Path]) -> Iterator[tuple[bool, list[str]]]:
     """Images that follow one another stay together, since they may share a batch."""
-    files = itertools.chain.from_iterable(map(_data_files, paths))
+    files = itertools.chain.from_iterable(map(data_files, paths))
     return ((are_images, list(run)) for are_images, run in itertools.groupby(files, _is_image))
 
 
@@ -58,9 +58,9 @@ def _is_image(file: str) -> bool:
     return suffix_of(file) in IMAGE_SUFFIXES
 
 
-def _data_files(path: Path) -> list[str]:
-    files = files_at(path, _SUFFIXES)
-    if not files or suffix_of(files[0]) not in _SUFFIXES:
+def data_files(path: Path) -> list[str]:
+    files = files_at(path, DATA_SUFFIXES)
+    if not files or suffix_of(files[0]) not in DATA_SUFFIXES:
         raise unreadable(path, "its suffix is not known" if files else "the folder holds no data", _KINDS)
     images = list(filter(_is_image, files))
     # JSON beside images is their annotation. Arrays could be their labels, or the real data beside its previews.

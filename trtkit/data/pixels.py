@@ -33,7 +33,7 @@ def read_pixels(file: str, channels: int, size: Size) -> Array:
     """Upright pixels from 0 to 255, as [height, width, channels]. They are floats if the file is deeper than 8 bits."""
     from PIL import Image, ImageOps
 
-    with _opened(file) as image:
+    with opened(file) as image:
         if None not in size:
             # JPEG decodes several times faster at a reduced scale. Twice the size leaves enough to resample.
             image.draft(None, (2 * max(filter(None, size)),) * 2)
@@ -48,14 +48,14 @@ def read_pixels(file: str, channels: int, size: Size) -> Array:
 
 def read_encoded(file: str) -> bytes:
     """The file as it is, once it is known to be a sound image."""
-    with _opened(file) as image:
+    with opened(file) as image:
         image.draft(None, (1, 1))
         image.load()
         return Path(file).read_bytes()
 
 
 @contextlib.contextmanager
-def _opened(file: str) -> Iterator[Image]:
+def opened(file: str) -> Iterator[Image]:
     from PIL import Image, UnidentifiedImageError
 
     if suffix_of(file) in _CAMERA_RAW.split():

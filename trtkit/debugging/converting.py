@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
-from trtkit.errors import OptionError, suggestion
 from trtkit.graph.archive import Saved
-from trtkit.loaders.conversion import CreateTrtGraph
+from trtkit.loaders.conversion import CreateTrtGraph, check_option_names
 from trtkit.precision.names import QUANTISED
 from trtkit.tensors import Arrays, ShapeRange, TensorSpec, by_public_name
 from trtkit.trt.library import find_tensorrt
@@ -56,9 +55,7 @@ def options_of(loader: CreateTrtGraph) -> dict[str, Any]:
 
 
 def check_options(model: Any, data: Any, options: Mapping[str, Any]) -> CreateTrtGraph:
-    known = [option.name for option in fields(CreateTrtGraph) if option.init]
-    for name in options.keys() - known:
-        raise OptionError(f"{name!r} is not an option. {suggestion(name, known)}")
+    check_option_names(options)
     return CreateTrtGraph(model, data=data, **options)
 
 

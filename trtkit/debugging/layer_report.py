@@ -5,41 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from trtkit.debugging.findings import Divergence, Layer
+from trtkit.debugging.plot import Plot
 from trtkit.display import Table, counted, printable
 from trtkit.errors import OptionError
 from trtkit.files import PathLike, as_path, atomic_write
 
-EXPORT, ENGINE = "export", "engine"
 _MOST_ROWS, _MOST_ROWS_ON_A_PAGE = 40, 2000
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A tensor of the source model.
-
-    Attributes:
-        depth: The most nodes between an input and it.
-        errors: By step, the largest error as a share of the tensor's largest value; infinite for a wrong NaN or Inf.
-        faults: What is wrong, for each step in which it fails the validators.
-    """
-
-    name: str
-    op: str
-    depth: int
-    errors: Mapping[str, float]
-    faults: Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Divergence:
-    """`step` is `"export"`, from TensorFlow to ONNX, or `"engine"`, from ONNX to TensorRT."""
-
-    name: str
-    op: str
-    step: str
-    message: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,13 +47,13 @@ class LayerComparison:
         return "\n".join([*map(printable, [self._verdict(), *self._notes(_MOST_ROWS)]), self._table(_MOST_ROWS).draw()])
 
     def _repr_html_(self) -> str:
-        return self._render("report.html", _MOST_ROWS)
+        return self._html(_MOST_ROWS)
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained page."""
         if (path := as_path(path, "path")).suffix.lower() != ".html":
             raise OptionError(f"A comparison of layers saves as a page, so end {str(path)!r} in .html.")
-        text = self._render("layer_page.html", _MOST_ROWS_ON_A_PAGE)
+        text = self._html(_MOST_ROWS_ON_A_PAGE, page="Layers")
         with atomic_write(path) as file:
             file.write(text.encode())
 
@@ -117,15 +90,9 @@ class LayerComparison:
             rows.append((str(layer.depth), layer.name, layer.op, *cells, verdict))
         return Table(("depth", "tensor", "op", *(f"{step} error" for step in self.steps), "diverges"), rows)
 
-    def _render(self, template: str, most_rows: int) -> str:
-        import jinja2
+    def _html(self, most_rows: int, page: str | None = None) -> str:
+        from trtkit.drawing import render
 
-        from trtkit.compare.reports.wording import clipped
-        from trtkit.debugging.plot import Plot
-
-        # The page and the styles are a comparison's, around this package's own report.html.
-        packages = [jinja2.PackageLoader(name) for name in ("trtkit.debugging", "trtkit.compare.reports")]
-        environment = jinja2.Environment(loader=jinja2.ChoiceLoader(packages), autoescape=True, trim_blocks=True)
-        environment.filters["clipped"] = clipped
-        fields: dict[str, Any] = {"title": self._verdict(), "notes": self._notes(most_rows), "passed": bool(self)}
-        return environment.get_template(template).render(fields, table=self._table(most_rows), plot=Plot(self))
+        plot = Plot(self.layers, self.steps, self.first.name if self.first else None)
+        fields = {"title": self._verdict(), "notes": self._notes(most_rows), "passed": bool(self), "plot": plot}
+        return render("layers.html", fields | {"table": self._table(most_rows)}, page)

@@ -15,8 +15,9 @@ from trtkit.compare.comparator import Comparator, Validators, as_comparator
 from trtkit.compare.results import RunResults
 from trtkit.data import Data, DataLoader
 from trtkit.debugging.converting import Variant, check_options, options_of, shapes_for
+from trtkit.debugging.findings import ENGINE, EXPORT, Divergence, Layer
 from trtkit.debugging.judging import Verdict, for_inner_tensors, spooled_feeds
-from trtkit.debugging.layer_report import ENGINE, EXPORT, Divergence, Layer, LayerComparison
+from trtkit.debugging.layer_report import LayerComparison
 from trtkit.loaders.onnx import resolve_model
 from trtkit.precision.names import QUANTISED, coarsest
 from trtkit.progress import progress

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from trtkit.debugging.layer_report import LayerComparison
+from trtkit.debugging.findings import Layer
 
 _LEFT, _RIGHT = 84, 860
 _NOT_FINITE, _TOP, _BOTTOM, _EXACT = 36, 64, 262, 290  # a logarithmic axis has room for neither end
@@ -20,8 +21,7 @@ class Mark(NamedTuple):
 
 
 class Plot:
-    def __init__(self, comparison: LayerComparison) -> None:
-        layers = comparison.layers
+    def __init__(self, layers: Sequence[Layer], steps: Sequence[str], first: str | None) -> None:
         powers = [math.log10(error) for layer in layers for error in layer.errors.values() if 0 < error < math.inf]
         self._low = math.floor(min(powers, default=-8))
         self._high = max(math.ceil(max(powers, default=0)), self._low + 1)
@@ -37,15 +37,14 @@ class Plot:
                 for layer in layers
                 if (error := layer.errors.get(step)) is not None
             ]
-            for step in comparison.steps
+            for step in steps
         }
         # The line follows the worst tensor of each depth.
         self.lines = {
             step: " ".join(f"{x},{y}" for x, y in dict(sorted((m[:2] for m in marks), key=_rising)).items())
             for step, marks in self.series.items()
         }
-        name = comparison.first and comparison.first.name
-        self.first = next((self._x(layer.depth) for layer in layers if layer.name == name), None)
+        self.first = next((self._x(layer.depth) for layer in layers if layer.name == first), None)
 
     def _x(self, depth: int) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * depth / self._deepest, 1)

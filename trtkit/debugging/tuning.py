@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +17,7 @@ from trtkit.debugging.trials import Rehearsal
 from trtkit.display import counted
 from trtkit.errors import ConversionError, RunError
 from trtkit.graph.trt_graph import TrtGraph
+from trtkit.measuring.benchmarking import benchmark
 from trtkit.precision.names import QUANTISED
 from trtkit.progress import progress
 from trtkit.runners.base import Runner
@@ -27,7 +26,7 @@ from trtkit.runners.converted import CpuRunner, TrtRunner, has_gpu
 from trtkit.tensors import Arrays
 
 Raised = dict[str, str]  # a precision, by source node
-_WARM_UP, _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 3, 5, 200, 0.5
+_SECONDS = 0.2  # for which a result is timed
 _log = logging.getLogger("trtkit")
 
 
@@ -136,13 +135,4 @@ def _beside_fp16(precision: str, seconds: float, in_fp16: float) -> str:
 
 
 def _latency(runner: Runner, feed: Arrays) -> float:
-    """The median, in seconds."""
-    seconds: list[float] = []
-    with runner:
-        for _ in range(_WARM_UP):
-            runner.infer(feed)
-        while len(seconds) < _FEWEST_CALLS or (len(seconds) < _MOST_CALLS and sum(seconds) < _SECONDS):
-            start = time.perf_counter()
-            runner.infer(feed)
-            seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds)
+    return benchmark(runner, [feed], seconds=_SECONDS).timings[runner.name].median

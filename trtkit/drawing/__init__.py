@@ -1,4 +1,4 @@
-"""Charts for a notebook or a page: plain HTML and CSS, with no script and nothing to load."""
+"""Reports and charts for a notebook or a page: plain HTML and CSS, with no script and nothing to load."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from trtkit.compare.reports.wording import clipped
-from trtkit.display import counted, printable
+from trtkit.display import clipped, counted, printable
 
 BACKENDS = {"tensorrt": "TensorRT", "onnxruntime": "ONNX Runtime", "tensorflow": "TensorFlow"}
 
@@ -29,15 +28,13 @@ class Bar(NamedTuple):
 
 def render(template: str, fields: Mapping[str, Any], page: str | None = None) -> str:
     """A fragment; or, given the kind of `page`, a whole one named after the `title` in `fields`."""
-    overview = page and {"verdict": page, "subject": clipped(fields["title"])}
-    outer = _environment().get_template("page.html" if page else "report.html")
-    return outer.render(fields, body=template, overview=overview)
+    outer = _environment().get_template("page.html" if page else "fragment.html")
+    return outer.render(fields, body=template, page=page and f"{page}: {clipped(fields['title'])}")
 
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    # The page and the styles are a comparison's, around this package's own report.html.
-    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (__name__, "trtkit.compare.reports")])
+    loader = jinja2.PackageLoader(__name__)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

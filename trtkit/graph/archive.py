@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 from trtkit._version import __version__
 from trtkit.cutoffs import Cutoffs
 from trtkit.errors import FileError, brief
-from trtkit.files import TRT_GRAPH, wrong_file
 from trtkit.graph.members import Members, write_members
 from trtkit.graph.options import Options, ShapePlan, envelope
 from trtkit.graph.program import Program, Step
 from trtkit.graph.report import Report
 from trtkit.mapped import PackedModel
+from trtkit.recognition import TRT_GRAPH, wrong_file
 from trtkit.tensors import ShapeRange, TensorSpec
 from trtkit.trimming import Trimming
 from trtkit.trt.protocol import Request

@@ -11,17 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from trtkit import files
+from trtkit import recognition
 from trtkit.compare.results import RunResults
 from trtkit.data import iterate_feeds
-from trtkit.data.array_files import _reading
+from trtkit.data.array_files import reading
 from trtkit.data.folders import suffix_of
-from trtkit.data.paths import _SUFFIXES, _data_files
-from trtkit.data.pixels import IMAGE_SUFFIXES, _opened
+from trtkit.data.paths import DATA_SUFFIXES, data_files
+from trtkit.data.pixels import IMAGE_SUFFIXES, opened
 from trtkit.errors import FileError
 from trtkit.inspecting.models import Facts
 from trtkit.loaders.recognising import LOADERS
-from trtkit.recognition import kind_of, models_in
 from trtkit.tensors import Array, Arrays
 
 _BLOCK = 1 << 20
@@ -31,21 +30,21 @@ _UNNAMED = "(unnamed)"
 def is_data(path: Path) -> bool:
     """What `data=` would read, unless its content is that of a model or of results."""
     with contextlib.suppress(OSError, FileError):
-        if (kind := kind_of(path)) not in (*LOADERS, files.RUN_RESULTS):
+        if (kind := recognition.kind_of(path)) not in (*LOADERS, recognition.RUN_RESULTS):
             if path.is_dir():  # a SavedModel's neighbours are not what is asked about
-                return not any(path.glob("*/saved_model.pb*")) and bool(_data_files(path))
-            return kind == files.ARRAYS or suffix_of(path.name) in _SUFFIXES
+                return not any(path.glob("*/saved_model.pb*")) and bool(data_files(path))
+            return kind == recognition.ARRAYS or suffix_of(path.name) in DATA_SUFFIXES
     return False
 
 
 def of_data(path: Path) -> Facts:
-    found = _data_files(path)
-    facts = {"files": len(found), "models_beside_it": models_in(path) if path.is_dir() else []}
+    found = data_files(path)
+    facts = {"files": len(found), "models_beside_it": recognition.models_in(path) if path.is_dir() else []}
     if suffix_of(found[0]) not in IMAGE_SUFFIXES:
         return {**facts, **_summary(feed for file in found for feed in _feeds_in(file))}
     counts: collections.Counter[tuple[str | None, str, int, int]] = collections.Counter()
     for file in found:
-        with _opened(file) as image:
+        with opened(file) as image:
             counts[image.format, image.mode, image.height, image.width] += 1
     keys = ("type", "mode", "height", "width", "count")
     rows = [dict(zip(keys, (*kind, count), strict=True)) for kind, count in counts.most_common()]
@@ -60,7 +59,7 @@ def of_results(path: Path) -> Facts:
 def _feeds_in(file: str) -> Iterator[Arrays]:
     if suffix_of(file) != ".npy":
         return iterate_feeds(file, {})
-    with _reading(file, "numpy.save"):  # only a model could say how it splits into feeds
+    with reading(file, "numpy.save"):  # only a model could say how it splits into feeds
         return iter([{_UNNAMED: np.lib.format.open_memmap(file, mode="r")}])
 
 

@@ -6,11 +6,11 @@ import struct
 from pathlib import Path
 
 from trtkit.errors import FileError, MissingPackageError, NoGpuError
-from trtkit.files import ENGINE, wrong_file
 from trtkit.graph.archive import read_graph
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.inspecting.models import Facts, of_ends
 from trtkit.loaders.graph import LoadEngine
+from trtkit.recognition import ENGINE, wrong_file
 
 # A plan's magic and format, its length, and the four numbers of the version that built it. NVIDIA does not document it.
 _HEADER = struct.Struct("<16xQ4B")

@@ -7,27 +7,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtkit import files
+from trtkit import recognition
 from trtkit.display import Table, printable
 from trtkit.errors import OptionError
-from trtkit.files import PathLike, as_path, in_short
+from trtkit.files import PathLike, as_path
 from trtkit.graph.report import Report
 from trtkit.inspecting import arrays, graphs, models
 from trtkit.loaders.recognising import LOADERS, LoadModel
-from trtkit.recognition import recognise
 
 _FORMAT = 1
 _MOST_ROWS = 30
 _DATA = "data"
 _KINDS = {
-    files.ONNX_MODEL: "onnx",
-    files.FROZEN_GRAPH: "frozen_graph",
-    files.SAVED_MODEL: "saved_model",
-    files.KERAS_MODEL: "keras",
-    files.CHECKPOINT: "checkpoint",
-    files.TRT_GRAPH: "trt_graph",
-    files.ENGINE: "engine",
-    files.RUN_RESULTS: "results",
+    recognition.ONNX_MODEL: "onnx",
+    recognition.FROZEN_GRAPH: "frozen_graph",
+    recognition.SAVED_MODEL: "saved_model",
+    recognition.KERAS_MODEL: "keras",
+    recognition.CHECKPOINT: "checkpoint",
+    recognition.TRT_GRAPH: "trt_graph",
+    recognition.ENGINE: "engine",
+    recognition.RUN_RESULTS: "results",
     _DATA: "data",
 }
 
@@ -51,7 +50,7 @@ class Inspection:
         return json.dumps(document, allow_nan=False, default=lambda report: json.loads(report.to_json()))
 
     def __repr__(self) -> str:
-        words = next(in_short(kind) for kind, name in _KINDS.items() if name == self.kind)
+        words = next(recognition.in_short(kind) for kind, name in _KINDS.items() if name == self.kind)
         lines, blocks = [f"{self.path} is {words}."], []
         for name, fact in self.facts.items():
             title = name.replace("_", " ")
@@ -74,17 +73,25 @@ def inspect_file(path: PathLike, *, nodes: bool = False, **options: Any) -> Insp
         options: Those of `LoadModel`.
     """
     path, loader = as_path(path, "inspect_file's path"), LoadModel(path, **options)
-    kind = _DATA if arrays.is_data(path) else recognise(path, "a model, data or results", (*LOADERS, files.RUN_RESULTS))
+    kind = (
+        _DATA
+        if arrays.is_data(path)
+        else recognition.recognise(path, "a model, data or results", (*LOADERS, recognition.RUN_RESULTS))
+    )
     readers = {
         _DATA: arrays.of_data,
-        files.RUN_RESULTS: arrays.of_results,
-        files.TRT_GRAPH: graphs.of_saved_graph,
-        files.ENGINE: graphs.of_engine,
+        recognition.RUN_RESULTS: arrays.of_results,
+        recognition.TRT_GRAPH: graphs.of_saved_graph,
+        recognition.ENGINE: graphs.of_engine,
     }
     if kind not in readers:
-        facts = models.of_model(loader(), nodes) | (models.of_signatures(path) if kind == files.SAVED_MODEL else {})
+        facts = models.of_model(loader(), nodes) | (
+            models.of_signatures(path) if kind == recognition.SAVED_MODEL else {}
+        )
     elif unsuited := [*options, *["nodes"] * nodes]:
-        raise OptionError(f"{unsuited[0]}= does not apply to {str(path)!r}, which is {in_short(kind)}. Leave it out.")
+        raise OptionError(
+            f"{unsuited[0]}= does not apply to {str(path)!r}, which is {recognition.in_short(kind)}. Leave it out."
+        )
     else:
         facts = readers[kind](path)
     return Inspection(str(path), _KINDS[kind], facts)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
+from trtkit.errors import OptionError, suggestion
 from trtkit.files import as_path
 from trtkit.fingerprint import fingerprint
 from trtkit.garbage import collecting_only_new_objects
@@ -146,6 +147,13 @@ class CreateTrtGraph(Preparing[TrtGraph]):
             kept_source = pack(model) if may_rebuild and not dry_run else None
             program = convert(model, shapes, self._options, builder, dry_run=dry_run)
             return Saved(program, self._options, inputs, kept_source)
+
+
+def check_option_names(options: Mapping[str, Any], also: Sequence[str] = ()) -> None:
+    """For a function that takes a model and data itself, and passes other options on to `CreateTrtGraph`."""
+    known = [*also, *(o.name for o in fields(CreateTrtGraph) if o.init and o.name not in ("model", "data"))]
+    for name in options.keys() - known:
+        raise OptionError(f"{name!r} is not an option. {suggestion(name, known)}")
 
 
 def _recipe(model: object) -> tuple[object, ...] | None:

@@ -8,25 +8,24 @@ from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from trtkit import files
+from trtkit import recognition
 from trtkit.errors import FileError, OptionError
-from trtkit.files import PathLike, in_short
+from trtkit.files import PathLike
 from trtkit.loaders.base import Loader, Source, check_path_source, resolve_path
 from trtkit.loaders.checkpoint import LoadCheckpoint
 from trtkit.loaders.graph import LoadEngine, LoadTrtGraph
 from trtkit.loaders.onnx import LoadOnnx
 from trtkit.loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel
-from trtkit.recognition import recognise
 from trtkit.watch import watch_path, watch_state
 
 LOADERS: dict[str, Any] = {
-    files.ONNX_MODEL: LoadOnnx,
-    files.FROZEN_GRAPH: LoadFrozenGraph,
-    files.SAVED_MODEL: LoadSavedModel,
-    files.KERAS_MODEL: LoadKeras,
-    files.CHECKPOINT: LoadCheckpoint,
-    files.TRT_GRAPH: LoadTrtGraph,
-    files.ENGINE: LoadEngine,
+    recognition.ONNX_MODEL: LoadOnnx,
+    recognition.FROZEN_GRAPH: LoadFrozenGraph,
+    recognition.SAVED_MODEL: LoadSavedModel,
+    recognition.KERAS_MODEL: LoadKeras,
+    recognition.CHECKPOINT: LoadCheckpoint,
+    recognition.TRT_GRAPH: LoadTrtGraph,
+    recognition.ENGINE: LoadEngine,
 }
 
 
@@ -66,8 +65,10 @@ class LoadModel(Loader[Any]):
         loader = LOADERS[kind := _kind(path)]
         options = self._options_of(loader)
         for name in self._options_of(LoadModel).keys() - options.keys():
-            raise OptionError(f"{name}= does not apply to {str(path)!r}, which is {in_short(kind)}. Leave it out.")
-        return self if kind == files.KERAS_MODEL and _keras_suffix(path) else loader(str(path), **options)
+            raise OptionError(
+                f"{name}= does not apply to {str(path)!r}, which is {recognition.in_short(kind)}. Leave it out."
+            )
+        return self if kind == recognition.KERAS_MODEL and _keras_suffix(path) else loader(str(path), **options)
 
     def _options_of(self, loader: Any) -> dict[str, Any]:
         given = {option.name: getattr(self, option.name, None) for option in fields(loader)[1:] if option.init}
@@ -80,7 +81,7 @@ class LoadModel(Loader[Any]):
 
 
 def _kind(path: Path) -> str:
-    return recognise(path, "a model", tuple(LOADERS))
+    return recognition.recognise(path, "a model", tuple(LOADERS))
 
 
 def _keras_suffix(path: Path) -> str | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from trtkit.data import Data
+from trtkit.display import numbered
 from trtkit.errors import OptionError
 from trtkit.measuring.benchmark_report import Benchmark, Timing
 from trtkit.measuring.turns import Clock, EachCall, Stream, by_calls, by_seconds, take_turns
@@ -66,9 +67,7 @@ def _by_name(runners: Sequence[Runner] | Runner) -> dict[str, Runner]:
     runners = list(runners) if isinstance(runners, Iterable) else [runners]
     if not runners or not all(isinstance(runner, Runner) for runner in runners):
         raise OptionError(f"benchmark needs a list of runners, such as [TrtRunner(trt_graph)], not {runners!r:.200}.")
-    names = [runner.name for runner in runners]
-    while len(set(names)) < len(names):
-        names = [f"{name} #{index + 1}" if names.count(name) > 1 else name for index, name in enumerate(names)]
+    names = numbered([runner.name for runner in runners])
     return dict(zip(names, runners, strict=True))
 
 

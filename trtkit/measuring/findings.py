@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from trtkit.compare.reports.wording import clipped
+from trtkit.display import clipped
 from trtkit.errors import listing
 from trtkit.graph.report import Report
 from trtkit.measuring.segment_time import SegmentTime, slowest_layers

@@ -6,8 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from trtkit.compare.reports.wording import clipped
-from trtkit.display import Table, counted, printable
+from trtkit.display import Table, clipped, counted, printable
 from trtkit.measuring.document import Document, ms, text_bar
 from trtkit.measuring.segment_time import SegmentTime, slowest_layers
 

@@ -10,10 +10,11 @@ import onnx
 import xxhash
 from google.protobuf.message import DecodeError
 
-from trtkit.files import ONNX_MODEL, atomic_write, read_bytes, write_large, wrong_file
+from trtkit.files import atomic_write, write_large
 from trtkit.mapped import PackedModel, blocks
 from trtkit.onnx.external import MOST_INLINE, all_tensors, byte_size, entries, is_external, load_weights, point
 from trtkit.onnx.packing import pack
+from trtkit.recognition import ONNX_MODEL, read_bytes, wrong_file
 from trtkit.tensors import TensorSpec
 from trtkit.watch import watch_path
 

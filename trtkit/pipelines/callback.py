@@ -14,7 +14,7 @@ from trtkit.feeds import FeedChecker
 from trtkit.files import PathLike, as_path
 from trtkit.loaders.graph import SaveTrtGraph
 from trtkit.loaders.tf import LoadKeras
-from trtkit.pipelines.conversion import ConversionCheck
+from trtkit.pipelines.check import ConversionCheck
 from trtkit.pipelines.keras_data import as_feeds, signature_of
 from trtkit.tensors import as_count
 from trtkit.tf.graph import TfGraph

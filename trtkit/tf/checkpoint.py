@@ -12,7 +12,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from trtkit.errors import FileError, OptionError, listing
-from trtkit.files import CHECKPOINT, read_bytes, wrong_file
+from trtkit.recognition import CHECKPOINT, read_bytes, wrong_file
 from trtkit.tf.frozen import from_graph_def
 from trtkit.tf.graph import TfGraph
 from trtkit.tf.inference import Choices

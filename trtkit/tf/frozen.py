@@ -14,8 +14,8 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from trtkit.errors import ConversionError, brief, listing
-from trtkit.files import FROZEN_GRAPH, read_bytes, wrong_file
 from trtkit.garbage import collecting_only_new_objects
+from trtkit.recognition import FROZEN_GRAPH, read_bytes, wrong_file
 from trtkit.tensors import public_name
 from trtkit.tf.graph import TfGraph, producer
 from trtkit.tf.inference import Choices, for_inference

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from trtkit.errors import ConversionError, FileError, brief, listing
-from trtkit.files import KERAS_MODEL, wrong_file
 from trtkit.optional import require
+from trtkit.recognition import KERAS_MODEL, wrong_file
 from trtkit.tf.freeze import as_tf_specs, freeze, leaf_names, trace, watch_variables
 from trtkit.tf.graph import TfGraph
 from trtkit.tf.runtime import on_cpu, tf

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from trtkit.errors import FileError, OptionError, brief, listing, suggestion
-from trtkit.files import KERAS_WEIGHTS, wrong_file
 from trtkit.optional import is_keras_model, is_tf_function
+from trtkit.recognition import KERAS_WEIGHTS, wrong_file
 from trtkit.tf.checkpoint import find_prefix
 from trtkit.tf.freeze import as_tf_specs, freeze, input_names, trace
 from trtkit.tf.graph import TfGraph

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trtkit.errors import FileError, OptionError, brief, listing, suggestion
-from trtkit.files import CHECKPOINT, wrong_file
+from trtkit.recognition import CHECKPOINT, wrong_file
 from trtkit.tf.runtime import tf
 
 _OBJECTS = "_CHECKPOINTABLE_OBJECT_GRAPH"

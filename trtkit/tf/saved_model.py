@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from trtkit.errors import ConversionError, OptionError, brief, listing, suggestion
-from trtkit.files import SAVED_MODEL, wrong_file
 from trtkit.garbage import collecting_only_new_objects
+from trtkit.recognition import SAVED_MODEL, wrong_file
 from trtkit.tensors import public_name
 from trtkit.tf.graph import TfGraph, producer
 from trtkit.tf.inference import Choices, for_inference

@@ -11,8 +11,8 @@ from xml.etree.ElementTree import Element, SubElement
 from trtkit.compare.findings import Failure
 from trtkit.compare.reports.overview import INCOMPLETE, foremost, outcomes
 from trtkit.compare.reports.terminal import failure_lines
-from trtkit.compare.reports.wording import LONGEST_LINE, clipped
-from trtkit.display import printable
+from trtkit.compare.reports.wording import LONGEST_LINE
+from trtkit.display import clipped, printable
 
 if TYPE_CHECKING:
     from trtkit.compare.comparison import Comparison

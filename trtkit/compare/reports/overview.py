@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from trtkit.compare.findings import Failure, OutputSummary
-from trtkit.compare.reports.wording import clipped, dtype_name, number
-from trtkit.display import Table, counted
+from trtkit.compare.reports.wording import dtype_name, number
+from trtkit.display import Table, clipped, counted
 
 if TYPE_CHECKING:
     from trtkit.compare.comparison import Comparison

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trtkit.compare.findings import Box
-from trtkit.compare.reports.wording import clipped
+from trtkit.display import clipped
 from trtkit.tensors import Array
 
 _MOST_BOXES = 100

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from trtkit.compare.findings import Details, Failure
 from trtkit.compare.reports import wording
 from trtkit.compare.reports.overview import Overview, detailed
+from trtkit.display import clipped
 
 if TYPE_CHECKING:
     from trtkit.compare.comparison import Comparison
@@ -35,7 +36,7 @@ def failure_lines(failures: Sequence[Failure]) -> Iterator[str]:
     """One line for each, never wrapped, with the details of the first few indented below."""
     unfolded = detailed(failures, _MOST_DETAILED)
     for position, failure in enumerate(failures):
-        yield wording.clipped(str(failure), wording.LONGEST_LINE)
+        yield clipped(str(failure), wording.LONGEST_LINE)
         if failure.details and position in unfolded:
             yield from (f"    {line}".rstrip() for line in _detail_lines(failure.details))
 

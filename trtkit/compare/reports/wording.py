@@ -10,19 +10,11 @@ from decimal import Decimal
 import numpy as np
 
 from trtkit.compare.findings import Details, Element, Histogram, Statistics
-from trtkit.display import Table, counted, printable
+from trtkit.display import Table, clipped, counted
 
 LONGEST_LINE = 2000
-_LONGEST_NAME = 160
 _LONGEST_VALUE = 60
 _MOST_ELEMENTS = 10
-
-
-def clipped(text: str, limit: int = _LONGEST_NAME) -> str:
-    """Printable and bounded. The middle goes, since names in one model tend to differ at their ends."""
-    if len(text) > limit:
-        text = f"{text[: limit // 2]}...{text[-limit // 2 :]}"
-    return printable(text)
 
 
 def number(value: float | None) -> str:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtkit.nms.operands import is_selection, layout_of
+from trtkit.onnx import reasons
 from trtkit.onnx.editing import is_op, nested_nodes, reads, static_shape, written
 from trtkit.onnx.exclusion import exclusion_reason
 from trtkit.onnx.opaque import is_tensorflow
+from trtkit.onnx.pooling import axes_with_a_disputed_window
 
 _TYPES = {
     *(ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT8E4M3FN, ir.DataType.BOOL),
@@ -26,7 +28,7 @@ def _branching(node: ir.Node) -> str | None:
     """TensorRT-RTX can run a branch at the size that it was tuned for, and leave the rest of its result unwritten."""
     varies = any(static_shape(value) is None for value in (*reads(node), *written(node)))
     if varies and any(is_op(inner, "If") for inner in nested_nodes(node)):
-        return "TensorRT can get a branch wrong on tensors whose size varies; a fixed shape avoids this"
+        return reasons.BRANCH
     return None
 
 
@@ -51,6 +53,8 @@ def _reason(node: ir.Node) -> str | None:
         )
     if is_op(node, "NonZero"):
         return "the size of its result depends on the data"
+    if axes_with_a_disputed_window(node):
+        return "with ceil_mode, TensorRT would add a last window that starts in the padding"
     if is_op(node, "LSTM", "GRU") and node.attributes.get_int("hidden_size", 0) < _FEWEST_RECURRENT_UNITS:
         return f"TensorRT can take minutes to compile a recurrent layer of under {_FEWEST_RECURRENT_UNITS} units"
     if is_op(node, "Mod", "Pow", "Clip") and (reason := _inexact(node)):
@@ -63,7 +67,7 @@ def _reason(node: ir.Node) -> str | None:
         if not isinstance(value.type, ir.TensorType):
             return "TensorRT has no sequences or optional values"
         if value.dtype == ir.DataType.DOUBLE:
-            return "TensorRT would compute float64 in float32"
+            return reasons.DOUBLE
         if value.dtype not in _TYPES:
             return f"TensorRT has no {value.type.dtype.name.lower()} type"
     return None

@@ -29,6 +29,7 @@ from trtkit.onnx.editing import (
 from trtkit.onnx.inline import inline_if_settled
 from trtkit.onnx.opaque import is_tensorflow
 from trtkit.onnx.origins import describe
+from trtkit.onnx.pooling import POOLS, without_disputed_windows
 from trtkit.onnx.session import Session, open_session
 from trtkit.tensors import Array, Arrays
 
@@ -37,7 +38,7 @@ NEVER_EVALUATED = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"),
     *("Dropout", "QuantizeLinear", "DequantizeLinear"),
 }
-_WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
+_WINDOWED = ("Conv", *POOLS)
 _PICKING = ("Cast", "Identity", "Slice", "Gather", "Squeeze", "Unsqueeze")
 _SIZE_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 _OPEN = -1
@@ -157,6 +158,8 @@ def infer(model: ir.Model, node: ir.Node) -> bool:
         found = inferred.get(name_of(value), onnx.TypeProto())
         value.type = ir.serde.deserialize_type_proto_for_type(found) or value.type
         shape = ir.serde.deserialize_type_proto_for_shape(found)
+        if shape is not None and is_op(node, *POOLS):
+            shape = ir.Shape(without_disputed_windows(node, shape.dims))
         # A stated shape may be stale, so it counts only where inference is known to give up.
         value.shape = _merged(shape, value.shape if subgraphs(node) else None)
     _check_sizes(node)

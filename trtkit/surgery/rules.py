@@ -8,12 +8,12 @@ import onnx
 import onnx_ir as ir
 
 from trtkit.onnx.editing import is_op, subgraphs, written
+from trtkit.onnx.pooling import POOLS, without_disputed_windows
 from trtkit.onnx.propagate import infer
 from trtkit.surgery.measuring import measure
 from trtkit.surgery.sizes import MOST_SIZES, Operands, Size, result_sizes, sizes_of
 
 Found = tuple[ir.TypeProtocol | None, list[Size] | None]
-_POOLS = ("MaxPool", "AveragePool", "LpPool")
 _PLAIN = (int, float, str, bytes, tuple)
 
 
@@ -27,14 +27,14 @@ def result_types(model: ir.Model, node: ir.Node, contents: Operands) -> list[Fou
         understood = True
         kinds = [kind or ir.TensorType(dtype) for kind, (dtype, _) in zip(kinds, measured, strict=True)]
         shapes = [_completed(known, sizes) for known, (_, sizes) in zip(shapes, measured, strict=True)]
-    if is_op(node, *_POOLS) and node.attributes.get_int("ceil_mode"):
-        shapes = [sizes and _without_disputed(node, sizes) for sizes in shapes]
+    if is_op(node, *POOLS) and node.attributes.get_int("ceil_mode"):
+        shapes = [sizes and _agreed(sizes, without_disputed_windows(node, sizes)) for sizes in shapes]
     return list(zip(kinds, shapes, strict=True)) if understood else None
 
 
 def follows_onnx(node: onnx.NodeProto) -> bool:
     """Whether ONNX's inference has a rule for it that is beyond dispute."""
-    disputed = node.op_type in _POOLS and any(field.name == "ceil_mode" and field.i for field in node.attribute)
+    disputed = node.op_type in POOLS and any(field.name == "ceil_mode" and field.i for field in node.attribute)
     return not (node.domain or disputed)
 
 
@@ -66,12 +66,6 @@ def _completed(known: list[Size] | None, more: list[Size] | None) -> list[Size] 
     return [b if a is None else a for a, b in zip(known, more, strict=True)]
 
 
-def _without_disputed(pool: ir.Node, after: list[Size]) -> list[Size]:
-    """Before opset 22, ONNX counts a last window that starts in the padding, and ONNX Runtime does not."""
-    axes = len(after) - 2
-    strides, pads = pool.attributes.get_ints("strides", [1] * axes), pool.attributes.get_ints("pads", [0] * axes)
-    windows = zip((sizes_of(pool.inputs[0]) or after)[2:], after[2:], strides, pads, strict=False)
-    return after[:2] + [
-        None if isinstance(size, int) and isinstance(count, int) and (count - 1) * stride >= size + pad else count
-        for size, count, stride, pad in windows
-    ]
+def _agreed(inferred: list[Size], real: list[Size]) -> list[Size]:
+    """A recorded size that ONNX's own inference contradicts would fail its checker."""
+    return [a if a == b else None for a, b in zip(inferred, real, strict=True)]

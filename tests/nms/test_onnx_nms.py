@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.boxes import candidates, cases
 from tests.models import assert_one_engine, assert_same, engine_ops, infer, model, noise, reasons, standby_alone
-from trtkit import CpuRunner, CreateTrtGraph, Cutoffs, LoadTrtGraph, OnnxRunner, SaveTrtGraph, ShapeRange
+from trtkit import CpuRunner, CreateTrtGraph, Cutoffs, LoadTrtGraph, OnnxRunner, SaveTrtGraph, ShapeRange, TrtRunner
 
 
 def nms(batch, classes, rows, limit, threshold=0.3, attributes="", then="y = Identity(chosen)", opset=18):
@@ -157,3 +157,12 @@ def test_the_result_of_a_settled_branch_is_whole():
     text = f"(float[1,50,4] boxes, float[1,1,50] scores) => (int64[] y) {{ y = If(yes) <{branches}> }}"
     source, given = model(text, yes=True, limit=[9], overlap=np.float32([0.5])), feed(("scattered", 0), 1, 1, 50)
     assert_same(infer(OnnxRunner(source), **given), infer(CpuRunner(CreateTrtGraph(source)), **given))
+
+
+@pytest.mark.gpu
+def test_the_standby_leaves_its_results_on_the_gpu_too():
+    source = nms(1, 1, 3000, 20)
+    feeds = [feed((kind, seed), 1, 1, 3000) for seed in range(3) for kind in ("crowded", "scattered", "quiet")]
+    with TrtRunner(CreateTrtGraph(source)) as runner, OnnxRunner(source) as reference:
+        for each, result in zip(feeds, list(runner.infer_many(feeds, on_gpu=True)), strict=True):
+            assert_same(reference.infer(each), {"y": result["y"].numpy()})

@@ -153,3 +153,12 @@ def test_a_wrong_tensor_is_refused(runner, torch):
     for wrong, words in [(x.double(), "float64.*on the GPU"), (x[0], "rank 3"), (x.clone().requires_grad_(), "detach")]:
         with pytest.raises(FeedError, match=words):
             runner.infer({"x": wrong})
+
+
+def test_what_another_library_has_queued_on_a_result_comes_first(runner, torch):
+    result = runner.infer({"x": np.ones((4, 5, 6), np.float32)}, on_gpu=True)["y"]
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for read, expected in ((result.numpy, -2), (lambda: runner.infer({"x": result})["y"], 4)):
+            torch.cuda._sleep(SPIN_CYCLES)
+            torch.from_dlpack(result).mul_(2)
+            assert (read() == expected).all()

@@ -1,5 +1,6 @@
 """What a runner takes and gives back, and how it fails."""
 
+import contextlib
 import signal
 import threading
 import time
@@ -10,16 +11,16 @@ import pytest
 
 from tests.models import assert_agrees, assert_same, convnet, model, noise, python
 from trtkit import CreateTrtGraph, NoGpuError, OptionError, RunError, SaveTrtGraph, ShapeRange, TrtRunner
+from trtkit.runners.base import overlapped
 
 NEGATE = "(float[N] x) => (float[N] y) { y = Neg(x) }"
 SIZES = {"x": ShapeRange((0,), (100,), (1 << 26,))}
 
 
 def free_memory():
-    from trtkit.trt.cuda import call, driver, first_gpu
+    from trtkit.trt.cuda import first_gpu
 
-    with first_gpu():
-        return call(driver.cuMemGetInfo)
+    return first_gpu().free_memory
 
 
 @pytest.mark.parametrize("device", [-1, "cuda:0", 1.0, True])
@@ -106,27 +107,39 @@ def test_memory_follows_the_shapes_in_use_not_the_largest_planned():
         assert before - free_memory() < 500 << 20
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("left", [0, 8 << 20, 100 << 20])
-def test_running_out_of_memory_is_an_error_and_the_runner_goes_on(left):
+@contextlib.contextmanager
+def only_free(left):
     from trtkit.trt.buffers import DeviceBuffer
     from trtkit.trt.cuda import first_gpu
 
+    with first_gpu(), contextlib.ExitStack() as hoard:
+        for size in (1 << 32, 1 << 28, 1 << 24, 1 << 21):
+            while free_memory() > left + size + (2 << 20):
+                hoard.callback((buffer := DeviceBuffer()).free)
+                buffer.reserve(size)
+        yield
+
+
+@pytest.mark.gpu
+def test_cuda_graphs_give_their_memory_to_a_call_that_needs_it():
+    with TrtRunner(CreateTrtGraph(model(NEGATE), input_shapes=SIZES)) as runner:
+        for size in range(10_000_000, 10_000_004):  # 80 MB each, and as much for any shape
+            runner.warm_up({"x": np.ones(size, np.float32)})
+        with only_free(20 << 20):
+            assert (runner.infer({"x": np.ones(30_000_000, np.float32)})["y"] == -1).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("left", [0, 100 << 20])
+def test_running_out_of_memory_is_an_error_and_the_runner_goes_on(left):
     wide = model("(float[1,4096] x) => (float[] y) { y = MatMul(x, w) }", w=noise(4096, 8192))
-    other, large, hoard = TrtRunner(CreateTrtGraph(wide)()), {"x": noise(1 << 26)}, []
-    with TrtRunner(CreateTrtGraph(model(NEGATE), input_shapes=SIZES)) as runner, first_gpu():
-        try:
-            for size in (1 << 32, 1 << 28, 1 << 24, 1 << 21):
-                while free_memory() > left + size + (2 << 20):
-                    hoard.append(DeviceBuffer())
-                    hoard[-1].reserve(size)
+    other, large = TrtRunner(CreateTrtGraph(wide)()), {"x": noise(1 << 26)}
+    with TrtRunner(CreateTrtGraph(model(NEGATE), input_shapes=SIZES)) as runner:
+        with only_free(left):
             with pytest.raises(RunError, match="out of memory"):
                 runner.infer(large)
             with pytest.raises(RunError, match="out of memory"), other:
                 pass
-        finally:
-            for buffer in hoard:
-                buffer.free()
         assert_same({"y": -large["x"]}, runner.infer(large))
     assert_agrees(wide, other)
 
@@ -182,3 +195,28 @@ def test_closing_under_other_threads_ends_their_calls_with_an_error():
                 working = pool.map(work, (1, 2, 200_000, 2_000_000))
                 time.sleep(pause)
             list(working)
+
+
+@pytest.mark.gpu
+def test_threads_go_on_serving_after_the_main_one_has_ended(tmp_path):
+    SaveTrtGraph(CreateTrtGraph(model(NEGATE), input_shapes=SIZES), tmp_path / "graph")()
+    code = """
+        import sys, threading, numpy as np, trtkit
+        def serve():
+            threading.main_thread().join()
+            print({runner.infer({"x": np.ones(2_000_000, "f")})["y"].sum().item() for _ in range(20)})
+        runner = trtkit.TrtRunner(trtkit.LoadTrtGraph(sys.argv[1])).__enter__()
+        threading.Thread(target=serve).start()
+    """
+    assert python(code, tmp_path / "graph") == "{-2000000.0}"
+
+
+def test_an_interrupt_in_the_feeds_does_not_abandon_the_call_in_flight():
+    def started():
+        yield lambda: finished.append(True)
+        raise KeyboardInterrupt
+
+    finished = []
+    with pytest.raises(KeyboardInterrupt):
+        next(overlapped(started()))
+    assert finished

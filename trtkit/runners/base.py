@@ -161,6 +161,9 @@ def overlapped(started: Iterator[Callable[[], T]]) -> Iterator[T]:
             except Exception:
                 yield finish()  # a bad feed does not cost the result before it
                 raise
+            except BaseException:
+                pending = finish
+                raise
             yield finish()
     finally:
         if pending is not None:

@@ -104,7 +104,8 @@ class AfterTensorFlow:
     def start(self, feed: Tensors, terms: Terms) -> Pending:
         step = self._step
         assert step.request is not None
-        sizes = {name: tuple(np.ravel(feed[name]).tolist()) for name in step.request.values}
+        feed = feed | {name: np.asarray(feed[name]) for name in step.request.values}
+        sizes = {name: tuple(feed[name].ravel().tolist()) for name in step.request.values}
         stray = [name for name, planned in step.shapes.items() if feed[name].shape not in planned]
         for name, (least, _, most) in step.request.values.items():
             stray += [name] * any(not a <= b <= c for a, b, c in zip(least, sizes[name], most, strict=False))

@@ -11,7 +11,7 @@ from typing import Any
 from trtkit.errors import RunError
 from trtkit.tensors import Array
 from trtkit.trt.buffers import DeviceBuffer
-from trtkit.trt.cuda import Gpu, call, driver, setup_lock
+from trtkit.trt.cuda import Gpu, call, driver
 from trtkit.trt.device_copy import copy_on_device
 from trtkit.trt.gpu_array import GpuArray, Holder
 
@@ -94,8 +94,7 @@ class ArrayPool:
 
     def _settle(self) -> None:
         if self._doubtful:
-            with setup_lock:
-                call(driver.cuCtxSynchronize)
+            self._gpu.synchronize()
         while self._doubtful:
             buffer = self._doubtful.pop()
             self._idle[buffer.size].append(buffer)

@@ -36,6 +36,7 @@ class Binding:
         self.sized_by_data: dict[str, Any] = {}  # each one's allocator
         self._allocators: dict[str, Any] = {}
         self._addresses: dict[str, int] = {}
+        self._given_workspace = 0, 0
         self._layouts: dict[Hashable, _Layout] = {}
         self.profiler: Any = None
         keep_after_fork(self)
@@ -63,8 +64,10 @@ class Binding:
         self._point_at({name: array.ctypes.data for name, array in self.host_outputs.items()})
         self._point_at(self.inputs.arrange(layout.inputs) | self.outputs.arrange(layout.outputs))
         fixed = self._fixed_workspace
-        if self._workspace.reserve(self.context.update_device_memory_size_for_shapes() if fixed is None else fixed):
-            self.context.set_device_memory(self._workspace.address, self._workspace.size)
+        self._workspace.reserve(self.context.update_device_memory_size_for_shapes() if fixed is None else fixed)
+        if (workspace := (self._workspace.address, self._workspace.size)) != self._given_workspace:
+            self.context.set_device_memory(*workspace)
+            self._given_workspace = workspace
 
     def close(self) -> None:
         with setup_lock:

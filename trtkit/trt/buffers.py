@@ -5,9 +5,6 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-import numpy as np
-
-from trtkit.tensors import Array, Shape
 from trtkit.trt.cuda import driver, failure, setup_lock
 
 
@@ -21,9 +18,8 @@ class DeviceBuffer:
         self.size = 0
         self._allocations: list[tuple[Any, Any]] = []  # the driver's answer: a status and an address
 
-    def reserve(self, size: int) -> bool:
-        """Whether it had to allocate."""
-        if grows := size > self.size or not self.address:
+    def reserve(self, size: int) -> None:
+        if size > self.size or not self.address:
             # Growing by half again keeps a slowly rising size from allocating on every call.
             size = max(size, min(self.size * 3 // 2, size + (64 << 20)), 1)
             self.free()
@@ -34,7 +30,6 @@ class DeviceBuffer:
                 if status:
                     raise failure(self._allocate, status)
                 self.address, self.size = int(address), size
-        return grows
 
     def free(self) -> None:
         if self._allocations:
@@ -50,11 +45,6 @@ class PinnedBuffer(DeviceBuffer):
 
     _allocate, _release = staticmethod(driver.cuMemAllocHost), staticmethod(driver.cuMemFreeHost)
 
-    def reserve(self, size: int) -> bool:
-        if grows := super().reserve(size):
-            self._bytes = memoryview((ctypes.c_char * self.size).from_address(self.address))
-        return grows
-
-    def view(self, offset: int, shape: Shape, dtype: np.dtype[Any]) -> Array:
-        """An array over this memory, valid until it grows or is freed."""
-        return np.ndarray(shape, dtype, self._bytes, offset)
+    def memory(self) -> memoryview:
+        """Valid until it grows or is freed."""
+        return memoryview((ctypes.c_char * self.size).from_address(self.address))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from trtkit.tensors import Array
@@ -44,21 +46,37 @@ class Copiers:
                 if copied is not None:
                     copied(piece)
 
-        helpers = []
+        def lend_a_hand(busy: threading.Lock) -> None:
+            with busy:
+                try:
+                    work()
+                except Exception as error:
+                    errors.append(error)
+
+        errors: list[Exception] = []
+        count = min(self._helpers, len(pieces) - 1) if total >= THREADED_BYTES else 0
+        helpers = [threading.Lock() for _ in range(count)]  # one that starts late finds nothing left to do
         try:
-            for _ in range(min(self._helpers, len(pieces) - 1) if total >= THREADED_BYTES else 0):
-                helpers.append(self._pool.submit(work))
+            with contextlib.suppress(RuntimeError):  # the pool takes no work once the main thread has ended
+                for busy in helpers:
+                    self._pool.submit(lend_a_hand, busy)
             work()
+            _wait_for(helpers)
         except BaseException:
             pieces.clear()
-            wait(helpers)
+            _wait_for(helpers)
             raise
-        for helper in helpers:
-            if not helper.cancel():  # one that another call has kept busy is not waited for
-                helper.result()
+        if errors:
+            raise errors[0]
 
     def close(self) -> None:
         self._pool.shutdown()
+
+
+def _wait_for(helpers: list[threading.Lock]) -> None:
+    for busy in helpers:
+        with busy:
+            pass
 
 
 def split(whole: Piece, size: int) -> list[Piece]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import os
 import threading
 import weakref
@@ -38,6 +39,10 @@ _forked = False
 _never_freed_after_fork: weakref.WeakSet[object] = weakref.WeakSet()
 
 
+class OutOfMemory(RunError):
+    """An allocation failed."""
+
+
 def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     """The first result of a driver call, or its status if it has no other."""
     results = function(*arguments)
@@ -55,7 +60,8 @@ def call_for_all(function: Callable[..., tuple[Any, ...]], *arguments: object) -
 
 def failure(function: Callable[..., object], status: Any) -> RunError:
     advice = _ADVICE.get(status.name.removeprefix("CUDA_ERROR_"), "")
-    return RunError(f"CUDA's {function.__name__} failed with {status.name}. {advice}".strip())
+    kind = OutOfMemory if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RunError
+    return kind(f"CUDA's {function.__name__} failed with {status.name}. {advice}".strip())
 
 
 class Gpu:
@@ -79,6 +85,16 @@ class Gpu:
 
     def __exit__(self, *_: object) -> None:
         driver.cuCtxPopCurrent()
+
+    def synchronize(self) -> None:
+        """Wait for all that any library has queued."""
+        with self, setup_lock:
+            call(driver.cuCtxSynchronize)
+
+    @property
+    def free_memory(self) -> int:
+        with self:
+            return call(driver.cuMemGetInfo)
 
     @functools.cached_property
     def handover(self) -> Any:
@@ -149,13 +165,17 @@ def new_stream() -> Any:
 def capture(stream: Any, enqueue: Callable[[], bool], edit: Callable[[Any], None] | None = None) -> Any:
     """What `enqueue` puts on the stream, as an executable CUDA graph, or `None` if it cannot be recorded."""
     with setup_lock:
+        collecting = gc.isenabled()
         try:
+            gc.disable()  # a finalizer that frees memory would spoil the recording
             call(driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
             enqueued = enqueue()
         except RunError:
             enqueued = False
         finally:
             status, graph = driver.cuStreamEndCapture(stream)
+            if collecting:
+                gc.enable()
     if status:
         return None
     try:

@@ -14,7 +14,7 @@ import numpy as np
 from trtkit.errors import RunError
 from trtkit.mapped import Blob
 from trtkit.tensors import Tensors
-from trtkit.trt.cuda import is_forked, setup_lock
+from trtkit.trt.cuda import OutOfMemory, is_forked, setup_lock
 from trtkit.trt.favourites import Favourite, Favourites
 from trtkit.trt.lane import Lane, Role
 from trtkit.trt.loaded import LoadedPlan
@@ -22,6 +22,7 @@ from trtkit.trt.terms import CLOSED, Part, Pending, Terms
 from trtkit.trt.workbench import Workbench
 
 _SHARE_FOR_FAVOURITES = 8  # they take at most one part in this many of the card's memory
+_SHARE_OF_FREE = 4  # and each one part in this many of what is free
 _SMALL_WORKSPACE = 128 << 20  # taken whole, which spares each change of shape a new plan for it
 _log = logging.getLogger("trtkit")
 
@@ -43,6 +44,7 @@ class Engine:
         self._lanes: set[Lane] = set()
         self._favourites: Favourites[Lane] = Favourites(graphs, bench.gpu.memory // _SHARE_FOR_FAVOURITES)
         self._making: Future[None] | None = None
+        self._warned = False
         self._for_layers: list[Lane] = []
         self._plan = LoadedPlan(bench.library, bench.gpu, plan)
         try:
@@ -54,6 +56,7 @@ class Engine:
             self._idle = [self._new_lane(self._common_role)]
             if not self._plan.had_kernels:  # for other workers, and in case this one is killed
                 self._plan.save_kernels()
+            bench.room_makers.add(self._drop_favourites)
         except BaseException:
             self.close()
             raise
@@ -79,8 +82,10 @@ class Engine:
             lane.start(key, feed, terms)
             if self._dynamic and favourite is None and self._making is None:
                 self._consider(key, lane)
-        except BaseException:
+        except BaseException as error:
             self._release(lane, favourite)
+            if isinstance(error, OutOfMemory) and self._bench.make_room():
+                return self.start(feed, terms)
             raise
 
         def finish() -> Tensors:
@@ -97,6 +102,7 @@ class Engine:
             return
         with self._lock:
             self._closed = True
+            self._bench.room_makers.discard(self._drop_favourites)
         with contextlib.ExitStack() as cleanup:  # an interrupt in one step does not skip the others
             cleanup.callback(self._plan.close)
             cleanup.callback(self._close_lanes)
@@ -147,9 +153,14 @@ class Engine:
             if self._closed or self._making or (losers := self._favourites.make_room(key, lane.size)) is None:
                 return
             try:
+                if not losers and lane.size * _SHARE_OF_FREE > self._bench.gpu.free_memory:
+                    raise OutOfMemory("Too little GPU memory is free.")
                 self._making = self._bench.background.submit(self._make_favourite, key, lane.copy_feed(), losers)
-            except RunError as error:
-                self._give_up(key, error)
+                return
+            except (RunError, RuntimeError) as error:  # the latter once the main thread has ended
+                self._put_off(key, error)
+        for loser in losers:
+            self._discard(loser)
 
     def _make_favourite(self, key: Hashable, feed: Tensors, losers: list[Lane]) -> None:
         lane = None
@@ -165,16 +176,24 @@ class Engine:
         except RunError as error:
             if lane is not None:
                 self._discard(lane)
-            self._give_up(key, error)
+            self._put_off(key, error)
         finally:
             with self._lock:
                 self._making = None
 
-    def _give_up(self, key: Hashable, error: RunError) -> None:
+    def _put_off(self, key: Hashable, error: Exception) -> None:
         with self._lock:
-            self._favourites.stop_growing(key)
-            if not self._closed:
-                _log.warning("No more shapes get a CUDA graph of their own, so others run more slowly. %s", error)
+            self._favourites.put_off(key)
+            if not (self._closed or self._warned):
+                self._warned = True
+                _log.warning("Some shapes get no CUDA graph of their own, and so run more slowly. %s", error)
+
+    def _drop_favourites(self) -> int:
+        with self._lock:
+            lanes = self._favourites.give_up_idle()
+        for lane in lanes:
+            self._discard(lane)
+        return len(lanes)
 
     def _note_layers(self, feed: Tensors, note: Callable[[Part, str, float], None]) -> None:
         self._wait_for_background()

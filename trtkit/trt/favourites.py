@@ -34,9 +34,6 @@ class Favourites(Generic[T]):
         self._calls = self._bytes = 0
         self._least_uses = 0  # a lower bound, which spares most misses a search
 
-    def __len__(self) -> int:
-        return len(self._all)
-
     def take(self, key: Hashable) -> Favourite[T] | None:
         """An idle one, now busy until its taker says otherwise."""
         self._calls += 1
@@ -77,10 +74,12 @@ class Favourites(Generic[T]):
         self._bytes += size
         self._least_uses = min(self._least_uses, favourite.uses)
 
-    def stop_growing(self, key: Hashable) -> None:
-        """After this key's lane could not be made."""
-        self._most = len(self._all)
-        del self._misses[key]
+    def put_off(self, key: Hashable) -> None:
+        """For a while, after its lane could not be made."""
+        self._misses[key] = -_CALLS_TO_HALVE
+
+    def give_up_idle(self) -> list[T]:
+        return [self._remove(favourite) for favourite in self._all[:] if not favourite.busy]
 
     def _fits(self, others: int, total: int) -> bool:
         return others < self._most and (not others or total <= self._most_bytes)

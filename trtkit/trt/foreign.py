@@ -21,38 +21,44 @@ def as_tensor(gpu: Gpu, name: str, value: Any) -> Array | GpuArray:
     """A tensor on the GPU stays there; anything else becomes a NumPy array."""
     try:
         if isinstance(value, GpuArray):
-            array, ordinal = value, value.gpu.ordinal
-        elif is_instance(value, "tensorflow", "Tensor"):  # it cannot order its work on another's stream
+            _check_device(gpu, name, value.gpu.ordinal)
+            value.wait_for_others()
+            return value
+        if is_instance(value, "tensorflow", "Tensor"):  # it cannot order its work on another's stream
             return as_array(name, value)
-        elif hasattr(value, "__dlpack_device__"):
+        if hasattr(value, "__dlpack_device__"):
             kind, ordinal = value.__dlpack_device__()
-            if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
-                return as_array(name, value)
-            array = _from_dlpack(gpu, value)
+            if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+                _check_device(gpu, name, ordinal)
+                return _from_dlpack(gpu, value)
         elif hasattr(value, "__cuda_array_interface__"):
             array = _from_interface(gpu, value)
-            ordinal = _ordinal_of(array)
-        else:
-            return as_array(name, value)
+            _check_device(gpu, name, _ordinal_of(array))
+            return array
     except (BufferError, RuntimeError, TypeError, KeyError) as error:
         raise FeedError(f"Input {name!r} is a GPU tensor that cannot be shared: {brief(error)}") from error
+    return as_array(name, value)
+
+
+def _check_device(gpu: Gpu, name: str, ordinal: int) -> None:
     if ordinal != gpu.ordinal:
         raise FeedError(
             f"Input {name!r} is on GPU {ordinal}, but the runner is on GPU {gpu.ordinal}. "
             f"Move the tensor, or use TrtRunner(graph, device={ordinal})."
         )
-    return array
 
 
 def _from_dlpack(gpu: Gpu, value: Any) -> GpuArray:
-    """Its library makes our stream wait for the one that it is working on."""
-    capsule = value.__dlpack__(stream=(stream := int(gpu.handover)))
+    """Its library makes our stream wait for the one that it is working on, on the current GPU."""
+    with gpu:
+        capsule = value.__dlpack__(stream=(stream := int(gpu.handover)))
     address, dtype, shape, strides = dlpack.read(capsule)
     return GpuArray(gpu, address, dtype, shape, Holder(capsule), strides, stream)
 
 
 def _from_interface(gpu: Gpu, value: Any) -> GpuArray:
-    interface = value.__cuda_array_interface__
+    with gpu:
+        interface = value.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError("it has a mask. Fill in the masked values.")
     strides, stream = interface.get("strides"), interface.get("stream") or _DEFAULT_STREAM

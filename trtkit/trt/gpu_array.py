@@ -69,6 +69,7 @@ class GpuArray:
         """A copy on the host."""
         from trtkit.trt.cuda import call, driver
 
+        self.wait_for_others()
         if not self.nbytes:
             return np.empty(self.shape, self.dtype)
         strides = self.strides or self._packed_strides
@@ -80,6 +81,11 @@ class GpuArray:
             call(driver.cuMemcpyDtoHAsync, content, self.address - before, content.size, stream)
             call(driver.cuStreamSynchronize, stream)
         return np.asarray(np.ndarray(self.shape, self.dtype, content, before, strides), order="C")
+
+    def wait_for_others(self) -> None:
+        """For whatever a library that shares it may have queued, on any stream."""
+        if self.holder.shared:
+            self.gpu.synchronize()
 
     def corner(self, lengths: Mapping[int, int]) -> GpuArray:
         """A view of the first entries along some axes."""

@@ -82,7 +82,7 @@ class LoadedPlan:
         self._runtime.error_recorder = library.errors
         self.engine = self._runtime.deserialize_cuda_engine(plan)
         if self.engine is None:
-            reason, free = library.errors.take(), call(driver.cuMemGetInfo)
+            reason, free = library.errors.take(), self.gpu.free_memory
             advice = "It may be damaged, need LoadPlugins, or not suit this card or TensorRT. Convert the model here."
             if free < 2 * len(plan) + (64 << 20):
                 advice = f"The GPU is out of memory, with {free >> 20} MB left. Free some."

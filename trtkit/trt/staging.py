@@ -77,7 +77,8 @@ class Block:
         if len(self._views) < len(slots):
             self._views = {}
             self._host.reserve(_extent(slots))
-            self._views = {name: self._host.view(at, shape, dtype) for name, dtype, shape, at, _ in slots}
+            memory = self._host.memory()
+            self._views = {name: np.ndarray(shape, dtype, memory, at) for name, dtype, shape, at, _ in slots}
         return self._views
 
 

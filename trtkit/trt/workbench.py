@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from trtkit.trt.array_pool import ArrayPool
@@ -18,9 +20,16 @@ class Workbench:
         self.copiers = Copiers(gpu.__enter__)  # for the life of each thread, which also sends what it has staged
         self.arrays, self.host_arrays, self.pinner = ArrayPool(gpu), HostPool(), Pinner(gpu)
         self.background = ThreadPoolExecutor(1, "trtkit-specialising")
+        self.room_makers: set[Callable[[], int]] = set()
 
     def wait_for_background(self) -> None:
-        self.background.submit(int).result()
+        with contextlib.suppress(RuntimeError):  # it takes no work once the main thread has ended
+            self.background.submit(int).result()
+
+    def make_room(self) -> bool:
+        """Free what only serves speed, and tell whether there was any."""
+        self.wait_for_background()
+        return sum(free() for free in list(self.room_makers)) > 0
 
     def close(self) -> None:
         """After its engines."""

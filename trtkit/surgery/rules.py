@@ -7,8 +7,8 @@ from collections.abc import Hashable, Sequence
 import onnx
 import onnx_ir as ir
 
-from trtkit.onnx.editing import is_op, subgraphs, written
-from trtkit.onnx.pooling import POOLS, without_disputed_windows
+from trtkit.onnx.editing import subgraphs, written
+from trtkit.onnx.pooling import POOLS, axes_with_a_disputed_window
 from trtkit.onnx.propagate import infer
 from trtkit.surgery.measuring import measure
 from trtkit.surgery.sizes import MOST_SIZES, Operands, Size, result_sizes, sizes_of
@@ -27,8 +27,8 @@ def result_types(model: ir.Model, node: ir.Node, contents: Operands) -> list[Fou
         understood = True
         kinds = [kind or ir.TensorType(dtype) for kind, (dtype, _) in zip(kinds, measured, strict=True)]
         shapes = [_completed(known, sizes) for known, (_, sizes) in zip(shapes, measured, strict=True)]
-    if is_op(node, *POOLS) and node.attributes.get_int("ceil_mode"):
-        shapes = [sizes and _agreed(sizes, without_disputed_windows(node, sizes)) for sizes in shapes]
+    if disputed := axes_with_a_disputed_window(node):  # ONNX's checker would contradict the real size
+        shapes = [sizes and [None if at in disputed else size for at, size in enumerate(sizes)] for sizes in shapes]
     return list(zip(kinds, shapes, strict=True)) if understood else None
 
 
@@ -64,8 +64,3 @@ def _completed(known: list[Size] | None, more: list[Size] | None) -> list[Size] 
     if known is None or more is None or len(known) != len(more):
         return more if known is None else known
     return [b if a is None else a for a, b in zip(known, more, strict=True)]
-
-
-def _agreed(inferred: list[Size], real: list[Size]) -> list[Size]:
-    """A recorded size that ONNX's own inference contradicts would fail its checker."""
-    return [a if a == b else None for a, b in zip(inferred, real, strict=True)]

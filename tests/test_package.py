@@ -1,3 +1,8 @@
+import ast
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
 import pytest
 
 import trtkit
@@ -62,3 +67,31 @@ def test_a_conversion_leaves_the_garbage_collector_as_it_was():
         print(thawed, gc.get_freeze_count() > 0)
     """
     assert python(code) == "0 True"
+
+
+def test_numpys_own_types_need_no_ml_dtypes_and_the_others_bring_it(tmp_path):
+    trtkit.RunResults([{"x": np.ones(2, ml_dtypes.bfloat16)}]).save(tmp_path / "narrow")
+    code = """
+        import sys
+        from trtkit import *
+        from trtkit.cli.main import main
+        inputs = {"x": TensorSpec("float32", (2,)), "n": TensorSpec("int8", (2,))}
+        runners = [FunctionRunner(dict, inputs=inputs) for _ in "ab"]
+        assert Comparator().run(runners)
+        RunResults.record(runners[0]).save(sys.argv[1] + "/plain")
+        assert main(["inspect", sys.argv[1] + "/plain"]) == 0
+        print("ml_dtypes" in sys.modules, RunResults.load(sys.argv[1] + "/narrow")[0]["x"].dtype)
+    """
+    assert python(code, tmp_path).endswith("False bfloat16")
+
+
+def test_no_module_imports_anothers_private_names():
+    private = [
+        (path.name, name.name)
+        for path in Path(trtkit.__file__).parent.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.ImportFrom) and (node.level or node.module.startswith("trtkit"))
+        for name in node.names
+        if name.name.startswith("_") and not name.name.endswith("__")
+    ]
+    assert not private

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, Literal, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,9 +88,26 @@ class ShapeRange:
 
 
 def as_dtype(dtype: Any) -> np.dtype[Any]:
-    if isinstance(dtype, str) and dtype not in np.sctypeDict:
+    try:
+        return np.dtype(dtype)
+    except TypeError:
         import ml_dtypes  # noqa: F401 (teaches NumPy the names of bfloat16 and the like, but is slow to import)
-    return np.dtype(dtype)
+
+        return np.dtype(dtype)
+
+
+def is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Whether NumPy has it only through ml_dtypes."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
+def limits_of(dtype: np.dtype[Any], kind: Literal["iinfo", "finfo"]) -> Any:
+    """NumPy's `iinfo` or `finfo`, also of bfloat16, int4 and the like. Raises `ValueError` for the other kind."""
+    if not is_foreign(dtype):
+        return getattr(np, kind)(dtype)
+    import ml_dtypes
+
+    return getattr(ml_dtypes, kind)(dtype)
 
 
 def format_shape(shape: Iterable[int | None] | None) -> str:

@@ -15,6 +15,7 @@ from tests.models import infer, noise
 from trtkit import (
     CreateTrtGraph,
     FileError,
+    LoadKeras,
     LoadModel,
     OptionError,
     RunResults,
@@ -78,6 +79,17 @@ def test_a_tensorflow_model_is_known_by_its_content(tf_files, name, kind):
     (y,) = infer(TfRunner(LoadModel(tf_files / name)), x=X).values()
     np.testing.assert_allclose(y, (X @ WEIGHTS).clip(0), atol=1e-6)
     assert inspect_file(tf_files / name).kind == kind
+
+
+def test_load_keras_needs_no_suffix(tf_files, tmp_path):
+    for name in ("zipped.pb", "hdf5.keras"):
+        loader = LoadModel(tf_files / name).chosen()
+        assert isinstance(loader, LoadKeras)
+        np.testing.assert_allclose(infer(TfRunner(loader), x=X)["y"], (X @ WEIGHTS).clip(0), atol=1e-6)
+    (cut := tmp_path / "cut").write_bytes((tf_files / "zipped.pb").read_bytes()[:300])
+    with pytest.raises(FileError, match="truncated") as caught:
+        LoadKeras(cut)()
+    assert "model.keras" not in str(caught.value)
 
 
 def test_tensorflow_models_go_through_the_commands(cli, tf_files):

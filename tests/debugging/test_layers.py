@@ -117,3 +117,34 @@ def test_what_follows_a_selection_in_a_tf1_loop_is_left_out(tmp_path):
     result = compare_layers(LoadFrozenGraph(tmp_path / "graph.pb", outputs=["y"]), FEEDS, runner=CpuRunner)
     assert result, result
     assert [(layer.name, bool(layer.errors)) for layer in result.layers] == [("before", True), ("y", False)]
+
+
+@pytest.mark.parametrize(("precision", "scale"), [("FP32", 1), ("FP16", 1), ("FP16", 5000)])
+def test_the_mean_of_centred_values_is_no_divergence(precision, scale):
+    keras = pytest.importorskip("keras")
+    network = keras.Sequential([keras.Input((8, 16), 2, name="x"), *(keras.layers.LayerNormalization() for _ in "ab")])
+    feeds = [{"x": noise(2, 8, 16) * scale}]
+    result = compare_layers(network, feeds, precision=precision, runner=CpuRunner, convert_with_data=True)
+    assert result, result
+    assert "zero but for rounding" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("ending", "culprit"),
+    [
+        ("y = Sub(centred, rest)", None),
+        ("up = Mul(rest, large)  y = Add(centred, up)", "rest"),
+        ("flip = Neg(centred)  y = Sub(flip, rest)", "flip"),
+        ("flip = Neg(centred)  late = Tanh(flip)  y = Sub(late, rest)", "flip"),
+    ],
+)
+def test_what_rounding_leaves_of_a_sum_is_named_only_if_it_does_harm(ending, culprit):
+    source = model(
+        f"""(float[4,16] x) => (float[4,16] y) {{
+            mean = ReduceMean(x, last)  centred = Sub(x, mean)  rest = ReduceMean(centred, last)  {ending}
+        }}""",
+        last=np.int64([-1]),
+        large=np.float32(3e4),
+    )
+    result = compare_layers(source, FEEDS, precision="FP16", runner=spoiling(lambda *_: True))
+    assert (result.first and result.first.name) == culprit, result

@@ -91,14 +91,15 @@ def test_retrained_weights_at_the_same_path_get_a_new_engine(entries, tmp_path, 
     assert len(entries()) == 2
 
 
-def test_a_frozen_graph_is_found_by_its_bytes_without_tensorflow(entries, tmp_path):
+@pytest.mark.parametrize("loader", ["LoadFrozenGraph", "LoadModel"])
+def test_a_frozen_graph_is_found_by_its_bytes_without_tensorflow(entries, tmp_path, loader):
     tf = pytest.importorskip("tensorflow")
     code = """
         import sys
         sys.modules["tensorflow"] = None
         from trtkit import *
         try:
-            print(CreateTrtGraph(LoadFrozenGraph(sys.argv[1]))().report.engines)
+            print(CreateTrtGraph(globals()[sys.argv[2]](sys.argv[1]))().report.engines)
         except MissingPackageError:
             print("miss")
     """
@@ -109,10 +110,10 @@ def test_a_frozen_graph_is_found_by_its_bytes_without_tensorflow(entries, tmp_pa
         (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
 
     write(2)
-    CreateTrtGraph(trtkit.LoadFrozenGraph(tmp_path / "graph.pb"))()
-    assert python(code, tmp_path / "graph.pb") == "1"
+    CreateTrtGraph(getattr(trtkit, loader)(tmp_path / "graph.pb"))()
+    assert python(code, tmp_path / "graph.pb", loader) == "1"
     write(3)
-    assert python(code, tmp_path / "graph.pb") == "miss"
+    assert python(code, tmp_path / "graph.pb", loader) == "miss"
 
 
 def test_a_damaged_entry_is_rebuilt(is_hit, entries, caplog):

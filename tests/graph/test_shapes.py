@@ -134,3 +134,13 @@ def test_an_inner_shape_that_peaks_between_the_corners_gets_its_own_build(graph_
 def test_shapes_that_do_not_suit_the_model(shapes, error, message):
     with pytest.raises(error, match=message):
         CreateTrtGraph(ANY_IMAGE, input_shapes=shapes)()
+
+
+@pytest.mark.parametrize(
+    ("declared", "promised"), [("L,4", (None, 4)), ("3,4", (None, 4)), ("L,5", (None, None)), ("N,L,4", None)]
+)
+def test_outputs_keep_the_declared_shape_as_far_as_it_holds(declared, promised):
+    # With no axes and an open size, Squeeze has no rank to infer.
+    source = model(f"(float[1,L,4] x) => (float[{declared}] y) {{ a = Tanh(x) b = Neg(a) c = Exp(b) y = Squeeze(c) }}")
+    graph = CreateTrtGraph(source, input_shapes={"x": ShapeRange((1, 2, 4), (1, 3, 4), (1, 8, 4))})()
+    assert graph.outputs["y"].shape == promised

@@ -1,6 +1,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -128,3 +129,26 @@ def test_a_backend_failure_is_a_run_error():
 def test_trt_runner_without_a_gpu_points_to_cpu_runner(without_gpu):
     with pytest.raises(NoGpuError, match="CpuRunner"), TrtRunner(CreateTrtGraph(convnet())):
         pass
+
+
+@pytest.mark.parametrize("runner", [OnnxRunner, lambda source: trtkit.CpuRunner(CreateTrtGraph(source))])
+@pytest.mark.parametrize("gives", ["bfloat16", "float"])
+def test_bfloat16_goes_in_and_comes_out(runner, gives):
+    source = model(
+        f"""(bfloat16[3,2] x, float scale) => ({gives}[3,2] y, float[3,2] wide) {{
+            twice = Add(x, x)  cast = Cast<to=1>(twice)  wide = Mul(cast, scale)
+            y = Cast<to={16 if gives == "bfloat16" else 1}>(wide)
+        }}"""
+    )
+    x = noise(2, 3).astype(ml_dtypes.bfloat16).T
+    found = infer(runner(source), x=x, scale=np.float32(4))
+    assert found["y"].dtype == (x.dtype if gives == "bfloat16" else np.float32)
+    for array in found.values():
+        np.testing.assert_array_equal(array.astype(np.float32), x.astype(np.float32) * 8)
+
+
+def test_float8_comes_out_as_its_own_type():
+    source = model("(float8e4m3fn[N] x) => (float8e4m3fn[N] y) { a = Cast<to=1>(x) b = Neg(a) y = Cast<to=17>(b) }", 19)
+    for values in ([0.5, -3], []):
+        y = infer(OnnxRunner(source), x=np.array(values, ml_dtypes.float8_e4m3fn))["y"]
+        assert (y.dtype, (-y).tolist()) == (ml_dtypes.float8_e4m3fn, values)

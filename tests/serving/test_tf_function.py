@@ -125,14 +125,33 @@ def test_it_refuses_a_gradient_but_lets_a_head_train(classify, logits, wrap):
     assert_close(head, logits.sum())
 
 
-def test_a_session_runs_it_unless_that_could_hang(classify, logits):
-    with as_tf_function(CpuRunner(graphs.reader())) as read:
-        at_once = tf.function(lambda: [read(graphs.reader_feed(b"0"))["score"] for _ in range(16)])
-        assert_close(at_once(), np.zeros((16, 1)))
-        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-            assert_close(session.run(classify(IMAGES))["logits"], logits)
-            with pytest.raises(RunError, match="could hang"):
-                read(graphs.reader_feed(b"0"))
+def test_a_session_runs_it(classify, logits):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        assert_close(session.run(classify(IMAGES))["logits"], logits)
+
+
+def test_a_tensorflow_segment_runs_while_calls_hold_all_of_tensorflows_threads():
+    code = """
+        import faulthandler, os
+        os.environ["TF_NUM_INTEROP_THREADS"] = os.environ["TF_NUM_INTRAOP_THREADS"] = "2"
+        faulthandler.dump_traceback_later(120, exit=True)
+        from tests.serving import graphs
+        from tests.tf.helpers import tf, traced
+        from trtkit import CpuRunner, TfRunner, as_tf_function
+
+        source = traced(lambda text, suffix: {"score": tf.strings.to_number(text + suffix)[:1] * 0},
+                        text=tf.TensorSpec([None], tf.string), suffix=tf.TensorSpec([], tf.string))
+        for runner in CpuRunner(graphs.reader()), TfRunner(source):
+            with as_tf_function(runner) as read:
+                score = lambda _: read(text=tf.constant([b"0"]), suffix=tf.constant(b"0"))["score"]
+                at_once = lambda: tf.stack(list(map(score, range(16))))
+                mapped = lambda: tf.data.Dataset.range(16).map(score, num_parallel_calls=16).batch(16).get_single_element()
+                found = [tf.function(at_once)().numpy(), mapped().numpy(), tf.function(mapped)().numpy()]
+                with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+                    found += session.run([at_once(), mapped()])
+                print(sum((scores == 0).sum() for scores in found))
+    """
+    assert python(code).split() == ["80", "80"]
 
 
 def test_it_refuses_xla(classify):

@@ -141,6 +141,11 @@ class DefaultAllowance:
 Allowance = StatedAllowance | DefaultAllowance
 
 
+def rounding_share(precision: str) -> float:
+    """The mean error that passes for rounding, as a share of the values."""
+    return _RELATIVE[precision] * DefaultAllowance.most_mean_use
+
+
 def default_allowance(reference: Array, precision: str) -> Array:
     """The error allowed at each element of a finite reference."""
     with np.errstate(all="ignore"):

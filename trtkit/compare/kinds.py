@@ -7,11 +7,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from trtkit.precision.names import coarsest
-from trtkit.tensors import Array
+from trtkit.tensors import Array, limits_of
 
 INEXACT = ("float", "complex")
 
@@ -25,11 +24,13 @@ def kind_of(array: Array) -> str:
 def _kind(dtype: np.dtype[Any]) -> str:
     if dtype.kind in "bc":
         return "boolean" if dtype.kind == "b" else "complex"
-    # These know bfloat16, int4 and the like, whose `kind` says nothing.
-    for kind, limits in (("integer", ml_dtypes.iinfo), ("float", ml_dtypes.finfo)):
-        with contextlib.suppress(ValueError, TypeError):
-            limits(dtype.type)
-            return kind
+    # The `kind` of bfloat16, int4 and the like says nothing.
+    with contextlib.suppress(ValueError, TypeError):
+        limits_of(dtype, "iinfo")
+        return "integer"
+    with contextlib.suppress(ValueError, TypeError):
+        limits_of(dtype, "finfo")
+        return "float"
     return "string"
 
 

@@ -19,7 +19,7 @@ import xxhash
 from trtkit._version import __version__
 from trtkit.compare.kinds import kind_of
 from trtkit.errors import FileError, brief
-from trtkit.tensors import Array, Arrays
+from trtkit.tensors import Array, Arrays, as_dtype
 
 _FORMAT = 1
 _OPENING = b"trtkit results "
@@ -48,7 +48,7 @@ def _encode(name: str, array: Array) -> tuple[dict[str, Any], Array]:
 
 def _decode(entry: dict[str, Any], content: Array) -> Array:
     if entry["dtype"] != "object":
-        return content.view(np.dtype(entry["dtype"])).reshape(entry["shape"])  # NumPy refuses to view objects
+        return content.view(as_dtype(entry["dtype"])).reshape(entry["shape"])  # NumPy refuses to view objects
     items = [item[0].encode("latin-1") if isinstance(item, list) else item for item in json.loads(content.tobytes())]
     return np.fromiter(items, object, len(items)).reshape(entry["shape"])
 

@@ -7,12 +7,11 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from trtkit.errors import FeedError, listing
 from trtkit.feeds import as_array
-from trtkit.tensors import Array, ShapeRange, TensorSpec
+from trtkit.tensors import Array, ShapeRange, TensorSpec, limits_of
 
 Inputs = Mapping[str, TensorSpec]
 # For each input, the ranges that a converted graph was built for. The first one's `opt` is the typical shape.
@@ -34,13 +33,13 @@ def integer_limits(dtype: np.dtype[Any]) -> tuple[int, int] | None:
     if dtype.kind == "b":
         return 0, 1
     if dtype.kind in "iu" or (dtype.kind == "V" and "int" in dtype.name):
-        info = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        info = limits_of(dtype, "iinfo")
         return int(info.min), int(info.max)
     return None
 
 
 def float_info(dtype: np.dtype[Any]) -> np.finfo[Any]:
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return limits_of(dtype, "finfo")
 
 
 def from_literal(name: str, value: Any, spec: TensorSpec | None) -> Array:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,7 @@ from trtkit.debugging.converting import Variant, check_options, options_of, shap
 from trtkit.debugging.findings import ENGINE, EXPORT, Divergence, Layer
 from trtkit.debugging.judging import Verdict, for_inner_tensors, spooled_feeds
 from trtkit.debugging.layer_report import LayerComparison
+from trtkit.debugging.residues import Peaks, harmless_residues
 from trtkit.loaders.onnx import resolve_model
 from trtkit.precision.names import QUANTISED, coarsest
 from trtkit.progress import progress
@@ -33,6 +36,8 @@ from trtkit.tf.graph import TfGraph
 if TYPE_CHECKING:
     from trtkit.debugging.exposing import Exposer, Tensor
 
+_RESIDUE = "it is zero but for rounding, which harms nothing after it"
+
 
 @dataclass
 class _Seen:
@@ -40,6 +45,13 @@ class _Seen:
 
     errors: dict[str, float] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
+    peaks: dict[str, Peaks] = field(default_factory=dict)
+    precision: str = "FP32"
+
+    def take(self, other: _Seen, names: Sequence[str]) -> None:
+        self.errors |= {name: other.errors[name] for name in names if name in other.errors}
+        self.faults |= {name: other.faults[name] for name in names if name in other.faults}
+        self.peaks |= {name: other.peaks[name] for name in names if name in other.peaks}
 
 
 @dataclass
@@ -71,7 +83,7 @@ class _Bench:
             steps = (EXPORT, ENGINE)[3 - len(chain) :]
             seen, verdicts = {step: _Seen() for step in steps}, {}
             for index, step in enumerate(steps):
-                precision = coarsest(runner.precision for runner in chain[: index + 2])
+                seen[step].precision = precision = coarsest(runner.precision for runner in chain[: index + 2])
                 comparators = self.comparator, for_inner_tensors(self.comparator)
                 verdicts[step] = [Verdict(each, precision, self.engine.cutoffs) for each in comparators]
             for feed in self.feeds:
@@ -87,11 +99,21 @@ class _Bench:
     def outputs_fail(self, seen: _Seen) -> bool:
         return any(output.name in seen.faults for output in self.exposer.outputs)
 
-    def bisect(self, step: str, plain: _Seen) -> Divergence:
+    def drop_residues(self, seen: _Seen) -> set[str]:
+        tensors = [tensor for tensor in (*self.exposer.tensors, *self.exposer.outputs) if tensor.name in seen.peaks]
+        floats = (array for feed in self.feeds for array in feed.values() if array.dtype.kind == "f")
+        fed = max(map(_peak, floats), default=0) if seen.faults else 0
+        for name in (residues := harmless_residues(tensors, seen.faults, seen.peaks, fed, seen.precision)):
+            del seen.faults[name], seen.errors[name]
+        return residues
+
+    def bisect(self, step: str, plain: _Seen, residues: Collection[str]) -> Divergence:
         """A tensor that is right clears all that it is made from; one that is wrong clears all the rest."""
         wrong = next(output for output in self.exposer.outputs if output.name in plain.faults)
         found, suspects = Divergence(wrong.name, wrong.op, step, plain.faults[wrong.name]), wrong.lineage
-        while left := [tensor for tensor in self.exposer.tensors if tensor.bit & suspects]:
+        while left := [
+            tensor for tensor in self.exposer.tensors if tensor.bit & suspects and tensor.name not in residues
+        ]:
             tensor = min(left, key=lambda t: abs(2 * (t.lineage & suspects).bit_count() - len(left)))
             seen = self.look([tensor])[step]
             if tensor.name in seen.faults:
@@ -141,15 +163,19 @@ def compare_layers(
     bench = _Bench(exposer, conversion, feeds, comparator, runner or default_runner())
 
     plain, hidden = bench.look([]), set()
-    layers = _layers(exposer.outputs, plain)
+    whole = copy.deepcopy(plain)
     groups = in_groups(exposer.tensors, max_bytes)
     with progress("Comparing layers", len(groups)) as advance:
         for group in groups:
             seen = bench.look(group)
-            layers[-len(exposer.outputs) : -len(exposer.outputs)] = _layers(group, seen)
+            for step, found in seen.items():
+                whole[step].take(found, [tensor.name for tensor in group])
             hidden |= {step for step in plain if bench.outputs_fail(plain[step]) and not bench.outputs_fail(seen[step])}
             advance()
-    layers.sort(key=lambda layer: layer.depth)
+    residues = {step: bench.drop_residues(found) for step, found in whole.items()}
+    layers = sorted(_layers([*exposer.tensors, *exposer.outputs], whole), key=lambda layer: layer.depth)
+    excused = {layer.name for layer in layers if not layer.faults} & set().union(*residues.values())
+    layers = [layer for layer in layers if layer.name not in excused]
 
     failing = [step for step in plain if bench.outputs_fail(plain[step])]
     first = next(
@@ -163,14 +189,14 @@ def compare_layers(
     )
     bisected = False
     if first is not None and first.step in hidden:
-        first, bisected = bench.bisect(first.step, plain[first.step]), True
+        first, bisected = bench.bisect(first.step, plain[first.step], residues[first.step]), True
     assert bench.engine is not None
     return LayerComparison(
         tuple(layers),
         first,
         outputs_pass=not failing,
         bisected=bisected,
-        left_out=dict(exposer.left_out),
+        left_out=dict(exposer.left_out + Counter({_RESIDUE: len(excused)})),
         steps=tuple(plain),
         precision=conversion.precision,
         runner=bench.engine.name,
@@ -198,8 +224,10 @@ def _judge(expected: Arrays, actual: Arrays, inner: Sequence[str], verdicts: Seq
         verdicts[1].add(*({name: pair[side] for name, pair in pairs.items()} for side in (0, 1)))
     for name, array in expected.items():
         if array.dtype.kind in "fiubV":
-            error = _relative_error(*pairs.get(name, (array, actual[name])))
+            peaks = _peaks(*pairs.get(name, (array, actual[name])))
+            error = peaks.error / (peaks.reference or 1) if math.isfinite(peaks.error) else math.inf
             seen.errors[name] = max(error, seen.errors.get(name, 0))
+            seen.peaks[name] = Peaks(*map(max, peaks, seen.peaks.get(name, peaks)))
 
 
 def _without_shared_gaps(expected: Array, actual: Array) -> tuple[Array, Array]:
@@ -211,13 +239,14 @@ def _without_shared_gaps(expected: Array, actual: Array) -> tuple[Array, Array]:
 
 
 @np.errstate(all="ignore")
-def _relative_error(expected: Array, actual: Array) -> float:
-    """The largest error, as a share of the largest value."""
-    if expected.shape != actual.shape:
-        return math.inf
+def _peaks(expected: Array, actual: Array) -> Peaks:
     wide = expected if expected.dtype in (np.float32, np.float64) else expected.astype(np.float64)
-    error = float(np.abs(wide - actual).max(initial=0))
-    return error / (float(np.abs(wide).max(initial=0)) or 1) if math.isfinite(error) else math.inf
+    error = _peak(wide - actual) if expected.shape == actual.shape else math.inf
+    return Peaks(_peak(wide), error if math.isfinite(error) else math.inf)
+
+
+def _peak(array: Array) -> float:
+    return float(np.abs(array).max(initial=0))
 
 
 @contextlib.contextmanager

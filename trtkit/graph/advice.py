@@ -11,12 +11,10 @@ from trtkit.display import counted
 from trtkit.graph.options import Options, ShapePlan, envelope
 from trtkit.graph.partition import Part
 from trtkit.graph.report import Fallback, Segment
+from trtkit.onnx import reasons
 
 _MOST_OPS = 3
 _NEGLIGIBLE_SHARE = 0.01
-# Words in the reasons of nodes that merely follow another one out.
-_SMALL, _UNPLANNED, _EXCLUDED = "minimum_segment_size", "known only at run time", "excluded by"
-_CONSEQUENCES = (_SMALL, _UNPLANNED, _EXCLUDED, "it shares a", "it only computes", "it prepares", "from TensorFlow")
 
 
 def advise(
@@ -27,33 +25,33 @@ def advise(
     shapes: ShapePlan,
     options: Options,
 ) -> Iterator[str]:
-    def because(words: str) -> list[Fallback]:
-        return [entry for entry in fallbacks if words in entry.reason]
+    def because(*kinds: str) -> list[Fallback]:
+        return [entry for entry in fallbacks if reasons.is_of(entry.reason, *kinds)]
 
     engines = [index for index, part in enumerate(parts) if part.in_engine]
-    causes = [entry for entry in fallbacks if not any(words in entry.reason for words in _CONSEQUENCES)]
+    causes = [entry for entry in fallbacks if not reasons.is_of(entry.reason, *reasons.CONSEQUENCES)]
     between = {name for segment in segments[engines[0] : engines[-1]] for name in segment.nodes} if engines else set()
     if splitting := [entry for entry in causes if entry.node in between]:
         yield f"Replace {_ops(splitting)}, or move that work to an end of the model: it splits {len(engines)} engines."
-    if decoding := because("cannot decode"):
+    if decoding := because(reasons.DECODES):
         yield f"Move decoding out of the model, and feed it arrays: {_ops(decoding)} needs TensorFlow."
-    if text := because("lookup tables") or ([] if decoding else because("strings of bytes")):
+    if text := because(reasons.TABLE) or ([] if decoding else because(reasons.STRINGS)):
         yield f"Handle text and tables outside the model, so that it takes and gives numbers: {_ops(text)}."
-    told = {*splitting, *decoding, *because("lookup tables"), *because("strings of bytes")}
+    told = {*splitting, *decoding, *because(reasons.TABLE, reasons.STRINGS)}
     if others := [entry for entry in causes if entry not in told]:
         yield f"Replace {_ops(others)} with ops that TensorRT takes, or end the model before them with outputs=."
-    if doubles := because("float64"):
+    if doubles := because(reasons.DOUBLE, reasons.NO_KERNEL.format("{}", "float64")):
         yield f"Use float32 instead of float64, as in {doubles[0].node!r}."
     varying = [repr(name) for name, ranges in shapes.items() if None in envelope(ranges).fixed]
-    if varying and (unplanned := because(_UNPLANNED) + because("a fixed shape")):
+    if varying and (unplanned := because(reasons.UNPLANNED, reasons.BRANCH)):
         yield f"A fixed shape for {', '.join(varying)} in input_shapes may let {counted(len(unplanned), 'node')} in."
-    elif unplanned := because(_UNPLANNED):
+    elif unplanned := because(reasons.UNPLANNED):
         yield f"A fixed size for the input of {unplanned[0].node!r} may let {counted(len(unplanned), 'node')} in."
-    if excluded := because(_EXCLUDED):
+    if excluded := because(reasons.EXCLUDED):
         yield f"Exclude less: exclude= keeps out {_ops(excluded)}."
     if fallbacks and not options.lower:
         yield "Leave lower=True, whose rewrites let TensorRT take more."
-    if not engines and because(_SMALL):
+    if not engines and because(reasons.SMALL):
         yield "Lower minimum_segment_size to get an engine."
     yield from _on_idle_engines([parts[index] for index in engines], flops)
 

@@ -42,6 +42,10 @@ class TensorBounds:
         """The value as it is for the shapes that the engines are tuned for."""
         return self._main_probes[0].get(name_of(value), value)
 
+    def at_corners(self, value: ir.Value) -> list[ir.Value]:
+        """The value as it is for the typical, the least and the greatest shapes."""
+        return [values.get(name_of(value), value) for values in self._main_probes]
+
     def shape(self, value: ir.Value) -> ShapeRange | None:
         """`None` if the input shapes do not settle it, or their corners do not bound it."""
         if value.is_graph_input():

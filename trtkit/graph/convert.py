@@ -10,9 +10,9 @@ from trtkit import lowering
 from trtkit.errors import ConversionError, NoEngineError, RunError, ShapeError
 from trtkit.graph.advice import advise
 from trtkit.graph.bounds import TensorBounds
-from trtkit.graph.eligibility import reason_to_keep_out
 from trtkit.graph.flops import count_flops, is_sized_at_run_time
 from trtkit.graph.options import Options, ShapePlan, envelope
+from trtkit.graph.outputs import output_specs, stated_specs
 from trtkit.graph.partition import Part, extract
 from trtkit.graph.placement import Placement
 from trtkit.graph.program import Program, Step
@@ -20,7 +20,6 @@ from trtkit.graph.report import Fallback, Report, Segment
 from trtkit.nms.cutoffs import find_cutoffs
 from trtkit.onnx.editing import name_of, nested_nodes
 from trtkit.onnx.fold import fold_constants
-from trtkit.onnx.io import declared_spec
 from trtkit.onnx.opaque import SOURCE_NODES, Piece, is_tensorflow
 from trtkit.onnx.origins import chief_origin
 from trtkit.onnx.packing import offload_weights, pack
@@ -31,7 +30,7 @@ from trtkit.precision.names import PRECISIONS, coarsest
 from trtkit.precision.plan import PrecisionPlan
 from trtkit.precision.quantization.grids import GRIDS
 from trtkit.precision.quantization.trained import ROUNDS
-from trtkit.tensors import TensorSpec, public_name
+from trtkit.tensors import public_name
 from trtkit.trimming import Trimming
 from trtkit.trt.builder import Builder
 
@@ -45,6 +44,7 @@ def convert(
     source_nodes = int(model.metadata_props.get(SOURCE_NODES) or _count(model.graph))
     ranges = {name: envelope(planned) for name, planned in shapes.items()}
     described = {name: " or ".join(map(str, planned)) for name, planned in shapes.items()}
+    declared = stated_specs(model)  # which lowering forgets
     try:
         if options.lower:
             trimming = lowering.lower(model, ranges)
@@ -58,9 +58,10 @@ def convert(
 
     plan = PrecisionPlan(model, options.precision, builder.library, builder)
     while True:
-        placed, outside = Placement(model, bounds, options, plan, builder, dry_run=dry_run).run()
+        placement = Placement(model, bounds, options, plan, builder, dry_run=dry_run)
+        placed, outside = placement.run()
         # A layer can fail in its surroundings although its kind builds. FP16 is then better than the CPU.
-        refused = [node for node, why in outside.items() if plan.quantizes(node) and _is_refusal(node, why)]
+        refused = list(filter(plan.quantizes, placement.refused))
         if not refused:
             break
         for node in refused:
@@ -102,13 +103,9 @@ def convert(
         advice=tuple(advise(parts, segments, fallbacks, flops, shapes, options)),
         dry_run=dry_run,
     )
-    outputs = {name_of(v): _spec(v, trimming) for v in model.graph.outputs if v.name not in trimming.scalars}
+    outputs = output_specs(model, declared, bounds, trimming)
     cutoffs = find_cutoffs(model.graph)
     return Program(steps, shapes, outputs, library.package, library.version, report, trimming, cutoffs, library.target)
-
-
-def _is_refusal(node: ir.Node, reason: str) -> bool:
-    return "TensorRT" in reason and reason_to_keep_out(node) is None
 
 
 def _kept(nodes: Iterable[ir.Node], reasons: Mapping[str, str]) -> tuple[Fallback, ...]:
@@ -126,12 +123,6 @@ def _shares(flops: Mapping[ir.Node, int], used: Mapping[ir.Node, str]) -> dict[s
 
 def _count(nodes: Iterable[ir.Node]) -> int:
     return sum(1 for node in nodes for _ in nested_nodes(node))
-
-
-def _spec(value: ir.Value, trimming: Trimming) -> TensorSpec:
-    spec, trimmed = declared_spec(ir.serde.serialize_value(value)), trimming.lengths.get(name_of(value), {})
-    shape = spec.shape and tuple(None if axis in trimmed else size for axis, size in enumerate(spec.shape))
-    return TensorSpec(spec.dtype, shape)
 
 
 def _on_cpu(model: ir.Model, part: Part) -> Step:

@@ -17,6 +17,7 @@ from trtkit.graph.options import Options
 from trtkit.graph.partition import Part, extract, partition, without_engines
 from trtkit.graph.program import Step
 from trtkit.nms.expand import expand_selections, has_fast_form
+from trtkit.onnx import reasons
 from trtkit.onnx.convolutions import has_fp32_convolution
 from trtkit.onnx.editing import is_op, name_of, reads, subgraphs
 from trtkit.onnx.packing import pack
@@ -40,14 +41,16 @@ class Placement:
     ) -> None:
         self._model, self._bounds, self._options = model, bounds, options
         self._plan, self._builder, self._dry_run = plan, builder, dry_run
+        self.refused: Reasons = {}  # by TensorRT itself
 
     def run(self) -> tuple[list[tuple[Part, Step | None]], Reasons]:
         """The parts in running order, each with its engine if it has one, and why each other node is left out."""
-        refused = {node: reason for node in self._model.graph if (reason := reason_to_keep_out(node))}
+        kept_out = {node: reason for node in self._model.graph if (reason := reason_to_keep_out(node))}
+        refused = self.refused
         built: dict[Part, Step] = {}
         parsed: set[Part] = set()
         while True:
-            parts, outside = self._partition(refused)
+            parts, outside = self._partition(kept_out | refused)
             built, known = {part: built[part] for part in parts if part in built}, len(refused)
             for part in parts:
                 # After a refusal the later parts may change, so they are only searched for more.
@@ -89,13 +92,13 @@ class Placement:
                 for value in reads(node):
                     crosses = value in inputs or value.producer() in found
                     if crosses and not self._can_plan(value):
-                        found[node] = "the shape of its input is known only at run time"
+                        found[node] = reasons.UNPLANNED
         return found
 
     def _too_small(self, parts: list[Part]) -> Reasons:
         least = self._options.minimum_segment_size
         small = [part for part in parts if part.in_engine and len(part.nodes) < least and len(parts) > 1]
-        return {node: f"its segment is smaller than minimum_segment_size={least}" for p in small for node in p.nodes}
+        return {node: reasons.SMALL.format(least) for p in small for node in p.nodes}
 
     def _build(self, part: Part, *, parse_only: bool) -> Step | Refusal:
         if parse_only or not any(map(has_fast_form, part.nodes)):

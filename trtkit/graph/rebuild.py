@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from trtkit.errors import NoEngineError
+from trtkit.errors import NoEngineError, TrtkitError
 from trtkit.graph.archive import Saved
 from trtkit.graph.engine_cache import cached
 from trtkit.graph.program import Program, Step
 from trtkit.progress import progress
 from trtkit.trt.library import TensorRT
 from trtkit.trt.protocol import Refusal
+
+if TYPE_CHECKING:
+    from trtkit.trt.builder import Builder
 
 _log = logging.getLogger("trtkit")
 
@@ -32,16 +37,11 @@ def rebuilt(saved: Saved, library: TensorRT) -> Saved:
     def rebuild() -> Saved:
         from trtkit.trt.builder import Builder
 
-        def rebuilt_step(step: Step) -> Step:
-            if step.request is None:
-                return step
-            plan = builder.build(step.model, step.request) if step.model.content else Refusal("there is only the plan")
-            if isinstance(plan, Refusal):
-                raise NoEngineError(f"{now} cannot rebuild an engine: {plan.reason}. Convert the source model again.")
-            return dataclasses.replace(step, plan=plan, standby=step.standby and rebuilt_step(step.standby))
+        def refused(reason: str) -> NoEngineError:
+            return NoEngineError(f"{now} cannot rebuild an engine: {reason}. Convert the source model again.")
 
         with Builder(library, saved.options.build_timeout) as builder, progress("Rebuilding"):
-            steps = tuple(map(rebuilt_step, program.steps))
+            steps = tuple(built_again(step, builder, refused) for step in program.steps)
         report = program.report
         arithmetic = (
             report.arithmetic if report.arithmetic not in ("FP32", "TF32") else library.arithmetic(report.precision)
@@ -51,6 +51,16 @@ def rebuilt(saved: Saved, library: TensorRT) -> Saved:
         return saved._replace(program=dataclasses.replace(program, steps=steps, report=report, **tools), source=None)  # type: ignore[arg-type]
 
     return cached(library, (program, saved.options), rebuild, enabled=saved.options.cache)._replace(source=saved.source)
+
+
+def built_again(step: Step, builder: Builder, refused: Callable[[str], TrtkitError]) -> Step:
+    """With new engines, its standby's too, from the models and requests that it holds."""
+    if step.request is None:
+        return step
+    plan = builder.build(step.model, step.request) if step.model.content else Refusal("there is only the plan")
+    if isinstance(plan, Refusal):
+        raise refused(plan.reason)
+    return dataclasses.replace(step, plan=plan, standby=step.standby and built_again(step.standby, builder, refused))
 
 
 def _on(gpu: str | None) -> str:

@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from trtkit.errors import ShapeError
 from trtkit.graph.program import Step
+from trtkit.graph.rebuild import built_again
 from trtkit.onnx.editing import name_of
 from trtkit.onnx.packing import pack, unpack
 from trtkit.tensors import Arrays, public_name
 from trtkit.trt.builder import Builder
 from trtkit.trt.library import TensorRT
-from trtkit.trt.protocol import Refusal
 
 _log = logging.getLogger("trtkit")
 
@@ -27,17 +27,21 @@ def resized(step: Step, feed: Arrays, library: TensorRT, timeout: float | None) 
         shapes,
     )
 
-    def rebuilt(old: Step) -> Step:
-        assert old.request is not None
-        model = unpack(old.model)
-        for value in model.graph.inputs:
-            value.shape = ir.Shape(feed[name_of(value)].shape)
-        values = {name: [feed[name].ravel().tolist()] * 3 for name in old.request.values}
-        packed, request = pack(model), dataclasses.replace(old.request, shapes={}, values=values)
-        if isinstance(plan := builder.build(packed, request), Refusal):
-            raise ShapeError(f"No engine takes the shapes {shapes}: {plan.reason}. Check the feed.")
-        standby = old.standby and rebuilt(old.standby)
-        return dataclasses.replace(old, shapes={}, model=packed, plan=plan, request=request, standby=standby)
+    def refused(reason: str) -> ShapeError:
+        return ShapeError(f"No engine takes the shapes {shapes}: {reason}. Check the feed.")
 
     with Builder(library, timeout) as builder:
-        return rebuilt(step)
+        return built_again(_pinned(step, feed), builder, refused)
+
+
+def _pinned(step: Step, feed: Arrays) -> Step:
+    assert step.request is not None
+    model = unpack(step.model)
+    for value in model.graph.inputs:
+        value.shape = ir.Shape(feed[name_of(value)].shape)
+    values = {name: [feed[name].ravel().tolist()] * 3 for name in step.request.values}
+    request, standby = (
+        dataclasses.replace(step.request, shapes={}, values=values),
+        step.standby and _pinned(step.standby, feed),
+    )
+    return dataclasses.replace(step, shapes={}, model=pack(model), request=request, standby=standby)

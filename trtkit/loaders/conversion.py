@@ -19,6 +19,7 @@ from trtkit.graph.report import Report
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.loaders.onnx import resolve_model
 from trtkit.loaders.preparing import Preparing, inputs_of
+from trtkit.loaders.recognising import LoadModel
 from trtkit.loaders.tf import LoadFrozenGraph, LoadSavedModel
 from trtkit.mapped import shedding
 from trtkit.progress import progress
@@ -156,8 +157,14 @@ def check_option_names(options: Mapping[str, Any], also: Sequence[str] = ()) -> 
         raise OptionError(f"{name!r} is not an option. {suggestion(name, known)}")
 
 
+def _reader(model: object) -> object:
+    """The loader that does the work of a `LoadModel`."""
+    return model.chosen() if isinstance(model, LoadModel) and isinstance(model.path, str | os.PathLike) else model
+
+
 def _recipe(model: object) -> tuple[object, ...] | None:
     """The file and the options of a loader that does nothing but read a TensorFlow model."""
+    model = _reader(model)
     if not isinstance(model, LoadFrozenGraph | LoadSavedModel) or not isinstance(model.path, str | os.PathLike):
         return None
     path = as_path(model.path, "The model's source")
@@ -173,4 +180,4 @@ def _recipe(model: object) -> tuple[object, ...] | None:
 
 def _is_all_in_its_files(model: object, source: Any) -> bool:
     """A frozen graph's tables may be filled from files elsewhere."""
-    return isinstance(model, LoadSavedModel) or not getattr(source, "initializers", ())
+    return isinstance(_reader(model), LoadSavedModel) or not getattr(source, "initializers", ())

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
 from trtkit import recognition
-from trtkit.errors import FileError, OptionError
+from trtkit.errors import OptionError
 from trtkit.files import PathLike
 from trtkit.loaders.base import Loader, Source, check_path_source, resolve_path
 from trtkit.loaders.checkpoint import LoadCheckpoint
 from trtkit.loaders.graph import LoadEngine, LoadTrtGraph
 from trtkit.loaders.onnx import LoadOnnx
 from trtkit.loaders.tf import LoadFrozenGraph, LoadKeras, LoadSavedModel
-from trtkit.watch import watch_path, watch_state
+from trtkit.watch import watch_state
 
 LOADERS: dict[str, Any] = {
     recognition.ONNX_MODEL: LoadOnnx,
@@ -68,7 +67,7 @@ class LoadModel(Loader[Any]):
             raise OptionError(
                 f"{name}= does not apply to {str(path)!r}, which is {recognition.in_short(kind)}. Leave it out."
             )
-        return self if kind == recognition.KERAS_MODEL and _keras_suffix(path) else loader(str(path), **options)
+        return loader(str(path), **options)
 
     def _options_of(self, loader: Any) -> dict[str, Any]:
         given = {option.name: getattr(self, option.name, None) for option in fields(loader)[1:] if option.init}
@@ -77,29 +76,8 @@ class LoadModel(Loader[Any]):
     def _load(self) -> Any:
         path = resolve_path(self.path, "LoadModel's source")
         watch_state(lambda: _kind(path))
-        return _load_misnamed_keras(path) if (loader := self.chosen()) is self else loader()
+        return self.chosen()()
 
 
 def _kind(path: Path) -> str:
     return recognition.recognise(path, "a model", tuple(LOADERS))
-
-
-def _keras_suffix(path: Path) -> str | None:
-    """The suffix that Keras insists on, if the file has another."""
-    if path.is_dir():
-        return None
-    with path.open("rb") as file:
-        suffix = ".keras" if file.read(2) == b"PK" else ".h5"
-    return None if path.suffix == suffix else suffix
-
-
-def _load_misnamed_keras(path: Path) -> Any:
-    from trtkit.tf.keras_model import from_keras, read_keras
-
-    watch_path(path)
-    with tempfile.TemporaryDirectory() as folder:
-        (link := Path(folder, f"model{_keras_suffix(path)}")).symlink_to(path.absolute())
-        try:
-            return from_keras(read_keras(link, None), None)
-        except FileError as error:
-            raise FileError(str(error).replace(str(link), str(path))) from error

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import onnx_ir as ir
 
 from trtkit.errors import OptionError, suggestion
+from trtkit.onnx import reasons
 from trtkit.onnx.editing import name_of, nested_nodes, written
 from trtkit.onnx.origins import Origin, origins, set_origins
 from trtkit.tensors import public_name
@@ -49,7 +50,9 @@ def is_excluded(node: ir.Node) -> bool:
 
 def exclusion_reason(node: ir.Node) -> str | None:
     excluded = next(filter(is_excluded, nested_nodes(node)), None)
-    return node.metadata_props.get(_REASON) if excluded is None else f"excluded by {excluded.metadata_props[_KEY]!r}"
+    if excluded is None:
+        return node.metadata_props.get(_REASON)
+    return reasons.EXCLUDED.format(repr(excluded.metadata_props[_KEY]))
 
 
 def _terms(node: ir.Node) -> list[Origin]:

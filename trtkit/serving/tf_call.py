@@ -39,15 +39,6 @@ def call(infer: Callable[[Arrays], Arrays], feed: Mapping[str, Any], planned: En
         return dict(zip(outputs, op(*tensors.values()), strict=True))
 
 
-def refuse_session() -> None:
-    """Sessions share their threads, so one that runs inside another can wait for ever."""
-    if not tf.compat.v1.executing_eagerly_outside_functions():
-        raise RunError(
-            "This model runs partly on TensorFlow, and could hang inside a tf.compat.v1.Session. "
-            "Call it eagerly or in a tf.function, or call the runner's infer between two runs of the session."
-        )
-
-
 def _eager(run: Callable[..., list[Any]], operands: tuple[Any, ...], outputs: Mapping[str, TensorSpec]) -> list[Any]:
     results = run(*(operand.numpy() for operand in operands))
     return [tf.convert_to_tensor(array, _dtype(spec)) for array, spec in zip(results, outputs.values(), strict=True)]

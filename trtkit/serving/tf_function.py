@@ -11,7 +11,6 @@ from trtkit.loaders.base import Source
 from trtkit.loaders.graph import check_graph_source
 from trtkit.runners.base import Runner
 from trtkit.runners.converted import CpuRunner, TrtRunner
-from trtkit.runners.tf import TfRunner
 from trtkit.serving.ends import Ends, open_ends
 from trtkit.serving.lease import Lease
 
@@ -44,22 +43,17 @@ class TfFunction:
         with tf.init_scope():
             self._lease = Lease(runner)
         self._planned = self._open = Ends(runner.inputs, runner.outputs)
-        self._has_session = isinstance(runner, TfRunner)
         if isinstance(runner, TrtRunner | CpuRunner):
-            graph = runner.graph
-            self._open = open_ends(graph)
-            self._has_session = any(segment.backend == "tensorflow" for segment in graph.report.segments)
+            self._open = open_ends(runner.graph)
 
     def __repr__(self) -> str:
         return f"<TfFunction of {self._runner!r}>"
 
     def __call__(self, feed: Any = None, /, **inputs: Any) -> dict[str, Any]:
-        from trtkit.serving.tf_call import call, refuse_session
+        from trtkit.serving.tf_call import call
 
         try:
             self._lease.check_open()
-            if self._has_session:
-                refuse_session()
             return call(self._lease.infer, self._named(feed, inputs), self._planned, self._open)
         except TrtkitError as error:
             error.ag_pass_through = True  # type: ignore[attr-defined]  # or AutoGraph raises its own type instead

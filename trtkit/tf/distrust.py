@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from trtkit.onnx import reasons
 from trtkit.tf.runtime import tf
 
 _LONGEST_FFT = 8192  # as a matrix product it has 270 MB of weights
@@ -53,7 +54,7 @@ def reason_to_distrust(op: Any) -> str | None:
     if kind in _TYPED:
         dtype = op.get_attr("T").name
         if kind in _LACKING.get(dtype, ()):
-            return f"ONNX Runtime has no exact {kind} of {dtype}"
+            return reasons.NO_KERNEL.format(kind, dtype)
     if "bfloat16" in dtypes or any(tensor.dtype == tf.bfloat16 for tensor in op.inputs):
         return "ONNX Runtime cannot compute in bfloat16; use the float32 or mixed_float16 policy"
     check, reason = _SOMETIMES.get(kind, (None, _ALWAYS.get(kind)))

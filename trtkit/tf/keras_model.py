@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,30 +23,48 @@ keras = require("keras", extra="tensorflow")
 _DROPPED_OPTIONS = dict.fromkeys(("LSTM", "GRU", "SimpleRNN"), ("time_major", False)) | dict.fromkeys(
     ("DepthwiseConv1D", "DepthwiseConv2D", "Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose"), ("groups", 1)
 )
+_SUFFIXES = {b"PK\x03\x04": ".keras", b"\x89HDF": ".h5"}
 _FROM_KERAS_2 = "Error when deserializing|Unrecognized keyword|tf_keras|TFOpLambda|SlicingOpLambda|TensorFlowOpLayer"
 
 
 def read_keras(path: Path, custom_objects: Mapping[str, Any] | None) -> Any:
-    known = {name: _accepting(name, *option) for name, option in _DROPPED_OPTIONS.items() if path.suffix != ".keras"}
-    known |= custom_objects or {}
+    named = path
     try:
-        with on_cpu():
+        with _named_by_content(path) as named, on_cpu():
+            known = {n: _accepting(n, *option) for n, option in _DROPPED_OPTIONS.items() if named.suffix != ".keras"}
+            known |= custom_objects or {}
             # Safe mode refuses Lambda layers, whose stored code would run. The path is absolute so
             # that Keras never takes it for a URL.
-            return keras.saving.load_model(path.absolute(), known, compile=False, safe_mode=True)
+            return keras.saving.load_model(named.absolute(), known, compile=False, safe_mode=True)
     except Exception as error:  # Keras raises whatever its readers and the layers' code raise
+        cause = brief(str(error).replace(str(named), str(path)) or error, 300)
         if re.search(_FROM_KERAS_2, str(error)):
             raise FileError(
-                f"Keras {keras.__version__} cannot rebuild the model in {str(path)!r}: {brief(error, 300)} If Keras 2 "
+                f"Keras {keras.__version__} cannot rebuild the model in {str(path)!r}: {cause} If Keras 2 "
                 "wrote it, load it with the tf_keras package, call model.export(folder), and use LoadSavedModel."
             ) from error
         if "Could not locate" in str(error) or "Unknown layer" in str(error) or "safe_mode" in str(error):
             raise FileError(
-                f"{str(path)!r} holds custom layers or code: {brief(error, 300)} Pass its classes and functions "
+                f"{str(path)!r} holds custom layers or code: {cause} Pass its classes and functions "
                 "as custom_objects=. If you trust the file, you can also load it with keras.saving.load_model and "
                 "pass the model to LoadKeras."
             ) from error
-        raise wrong_file(path, KERAS_MODEL, brief(error, 300)) from error
+        raise wrong_file(path, KERAS_MODEL, cause) from error
+
+
+@contextlib.contextmanager
+def _named_by_content(path: Path) -> Iterator[Path]:
+    """Keras picks its reader by the suffix alone, so a file with another is read through a link."""
+    suffix = None
+    if path.is_file():
+        with path.open("rb") as file:
+            suffix = _SUFFIXES.get(file.read(4))
+    if suffix in (None, path.suffix):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (link := Path(folder, f"model{suffix}")).symlink_to(path.absolute())
+        yield link
 
 
 def _accepting(name: str, option: str, neutral: object) -> type:

@@ -48,7 +48,8 @@ def without_weights(graph_def: Any) -> Any:
 
 def session(graph: Any = None, *, gpu: bool = False, optimize: bool = True) -> Any:
     """A session that sees no GPU unless asked, and then takes only the memory it needs."""
-    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    # Other sessions share one pool of threads. Called from an op of theirs, this one could wait on it for ever.
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True, use_per_session_threads=True)
     config.graph_options.rewrite_options.disable_meta_optimizer = not optimize
     if gpu:
         config.gpu_options.allow_growth = True

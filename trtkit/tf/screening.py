@@ -7,6 +7,7 @@ from typing import Any
 
 from trtkit.dag import users_of
 from trtkit.errors import ConversionError
+from trtkit.onnx import reasons
 from trtkit.tf.distrust import reason_to_distrust
 from trtkit.tf.editing import SELECT_BOXES
 from trtkit.tf.graph import producer
@@ -21,7 +22,6 @@ _HEAVY = ("Conv", "MatMul", "Einsum", "While", "Enter", "PyFunc", "NonMaxSuppres
 _SETTLE_SIZES = ("Resize", "CropAndResize", "ScaleAndTranslate")
 _RAGGED = ("Ragged", "Sparse", "Segment", "Bincount", "Unique", "Where")
 _NOT_IN_ENGINES = {tf.float64, tf.int16, tf.uint16, tf.uint32, tf.uint64}
-_FOREIGN_TYPE = "it shares a tensor of a type that TensorRT lacks with an op on TensorFlow"
 _MOST_BOOKKEEPING_ELEMENTS = 4
 
 
@@ -55,7 +55,7 @@ def screen(graph: Any, graph_def: Any, outputs: Iterable[str], *, mixed: bool) -
     faults = {}
     for op in _live(graph, outputs):
         if found := [(inner.type == op.type, reason) for inner in within(op) if (reason := judge(inner))]:
-            faults[op.name] = min(found, key=lambda pair: (pair[0], "strings" in pair[1]))[1]  # the most telling
+            faults[op.name] = min(found, key=lambda pair: (pair[0], pair[1] == reasons.STRINGS))[1]  # the most telling
     return faults
 
 
@@ -73,10 +73,10 @@ def _reason(op: Any) -> str | None:
             "Write it with TensorFlow ops, or call it outside the model and feed its result as an input."
         )
     if op.type.startswith("LookupTable"):
-        return "ONNX has no lookup tables"
+        return reasons.TABLE
     if op.type != "Const" and any(tensor.dtype == tf.string for tensor in (*op.inputs, *op.outputs)):
         decodes = op.type.startswith(("Decode", "Parse"))
-        return "ONNX cannot decode files or records" if decodes else "only TensorFlow works on strings of bytes"
+        return reasons.DECODES if decodes else reasons.STRINGS
     return reason_to_distrust(op)
 
 
@@ -87,17 +87,17 @@ def units_on_tensorflow(units: Sequence[Unit], faults: Mapping[str, str]) -> dic
     for unit in units:
         given = [tensor for tensor in unit.inputs if tensor.op.name in left_there]
         if cause := next((op for op in unit.ops if op.name in faults), None):
-            kept[unit] = f"it shares a loop, a branch or a value that only TensorFlow has with {cause.name!r}"
+            kept[unit] = reasons.SHARES_UNIT.format(repr(cause.name))
         elif any(tensor.shape.rank is None for tensor in given):  # tf2onnx would take it for a scalar
-            kept[unit] = "the rank of its input from TensorFlow is unknown"
+            kept[unit] = reasons.UNRANKED
         elif _is_light(unit) and any(tensor.dtype in _NOT_IN_ENGINES for tensor in given):
-            kept[unit] = _FOREIGN_TYPE
+            kept[unit] = reasons.SHARES_TYPE
         elif unit.sources and _is_light(unit) and all(source in kept or source in follows for source in unit.sources):
             follows.add(unit)
             if any(word in unit.ops[0].type for word in _RAGGED) and any(
                 t.shape.num_elements() is None for t in unit.inputs
             ):
-                kept[unit] = "it prepares a ragged or sparse tensor from TensorFlow"
+                kept[unit] = reasons.RAGGED
         if unit in kept:
             left_there.update(op.name for op in unit.ops)
 
@@ -110,11 +110,11 @@ def units_on_tensorflow(units: Sequence[Unit], faults: Mapping[str, str]) -> dic
             None in (t.shape.as_list()[1:] if t.shape else [None]) for t in unit.inputs
         )
         if open_sizes and (serves or unit.ops[0].type.startswith(_SETTLE_SIZES)):
-            kept[unit] = "it prepares a tensor from TensorFlow whose size is still open"
+            kept[unit] = reasons.OPEN_SIZE
         elif serves and any(tensor.dtype in _NOT_IN_ENGINES for tensor in unit.outputs):
-            kept[unit] = _FOREIGN_TYPE
+            kept[unit] = reasons.SHARES_TYPE
         elif serves and _is_bookkeeping(unit, small_floats=unit in follows):
-            kept[unit] = "it only computes sizes or indices for TensorFlow's ops"
+            kept[unit] = reasons.BOOKKEEPING
     return kept
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 _LONGEST_NAME = 160
 
@@ -46,3 +47,13 @@ def numbered(names: list[str]) -> list[str]:
     while len(set(names)) < len(names):
         names = [f"{name} #{index + 1}" if names.count(name) > 1 else name for index, name in enumerate(names)]
     return names
+
+
+def as_python(value: object, leaf: Callable[[Any], str]) -> str:
+    """Dicts, lists and tuples as they are written, around what `leaf` gives for anything else."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_python(k, leaf)}: {as_python(v, leaf)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(as_python(item, leaf) for item in value)
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return leaf(value)

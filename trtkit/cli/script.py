@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import trtkit
+from trtkit.display import as_python
 
 _WIDTH = 120
 
@@ -47,11 +48,10 @@ def evaluate(value: Any) -> Any:
 
 
 def _written(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key!r}: {_written(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        items = ", ".join(map(_written, value))
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return as_python(value, _literal)
+
+
+def _literal(value: Any) -> str:
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)
 
 

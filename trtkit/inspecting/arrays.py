@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from trtkit import recognition
+from trtkit.compare.reports.wording import dtype_name
 from trtkit.compare.results import RunResults
 from trtkit.data import iterate_feeds
 from trtkit.data.array_files import reading
@@ -98,7 +99,7 @@ def _summary(feeds: Iterable[Arrays]) -> Facts:
         count += 1
         for name, value in feed.items():
             array = np.asarray(value)
-            seen[name, "string" if array.dtype.kind in "OSU" else array.dtype.name, array.ndim].add(array)
+            seen[name, dtype_name(array.dtype), array.ndim].add(array)
     return {
         "feeds": count,
         "arrays": [{"name": name, "dtype": dtype, **s.row()} for (name, dtype, _), s in seen.items()],

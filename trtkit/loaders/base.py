@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
+from trtkit.display import as_python
 from trtkit.errors import OptionError
 from trtkit.files import as_path
 from trtkit.optional import is_keras_model, is_tf_function
@@ -138,11 +139,10 @@ def resolve_path(source: object, what: str) -> Path:
 
 def _show(value: object) -> str:
     """An argument as it was written, or a short stand-in for a model or data."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_show(key)}: {_show(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        items = ", ".join(map(_show, value))
-        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return as_python(value, _show_item)
+
+
+def _show_item(value: object) -> str:
     if isinstance(value, Loader | ShapeRange | str | int | float | set | os.PathLike | None):
         return repr(value)
     if inspect.isroutine(value):

@@ -12,11 +12,12 @@ import onnx_ir as ir
 from trtkit.mapped import PackedModel
 from trtkit.onnx.editing import add_constant, convert_output, insert_before, is_op, subgraphs, written
 from trtkit.onnx.packing import pack, unpack
+from trtkit.precision.halving import HALVES
 from trtkit.precision.names import coarsest
 from trtkit.precision.upstream import MATRIX_OPS
 
 FLOAT = ir.DataType.FLOAT
-_HALVES = {ir.DataType.FLOAT16: "FP16", ir.DataType.BFLOAT16: "BF16"}
+_HALVES = {dtype: name for name, dtype in HALVES.items()}
 
 
 def own_precision(graph: ir.Graph) -> str:

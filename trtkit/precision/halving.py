@@ -10,6 +10,7 @@ import onnx_ir as ir
 from trtkit.onnx.editing import add_constant, constant_of, convert_output, insert_before, remove_unused, subgraphs
 
 FLOAT = ir.DataType.FLOAT
+HALVES = {"BF16": ir.DataType.BFLOAT16, "FP16": ir.DataType.FLOAT16}
 
 # These move or compare values without arithmetic, so they take them in the precision that they come in.
 _NEUTRAL = {

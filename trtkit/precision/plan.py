@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import onnx_ir as ir
 
 from trtkit.onnx.editing import name_of
-from trtkit.precision.halving import convert_to_half
+from trtkit.precision.halving import HALVES, convert_to_half
 from trtkit.precision.islands import with_islands
 from trtkit.precision.marks import out_of_range_nodes, raised_nodes
 from trtkit.precision.policy import keep_in_fp32
@@ -17,8 +17,6 @@ from trtkit.precision.quantization.selection import Selection, own_quantization
 if TYPE_CHECKING:
     from trtkit.trt.builder import Builder
     from trtkit.trt.library import TensorRT
-
-_HALVES = {"BF16": ir.DataType.BFLOAT16, "FP16": ir.DataType.FLOAT16}
 
 
 class PrecisionPlan:
@@ -38,7 +36,7 @@ class PrecisionPlan:
         # A cast between such a node and its DequantizeLinear would hide the quantisation from TensorRT.
         self._own = {name_of(node): own for node in model.graph if (own := own_quantization(node))}
         self.in_fp32: dict[str, str] = {}
-        if self._base in _HALVES:
+        if self._base in HALVES:
             kept = keep_in_fp32(model.graph, narrow_range=self._base == "FP16")
             self.in_fp32 = with_islands(model.graph, kept | out_of_range_nodes(model))
             self.in_fp32 |= raised_nodes(model, "FP32")  # just those that were asked for
@@ -50,7 +48,7 @@ class PrecisionPlan:
         if self.quantizes(node):
             return self.precision
         usual = "FP32" if node.name in self.in_fp32 else self._base
-        stated = next((name for name, dtype in _HALVES.items() if node.outputs[0].dtype == dtype), usual)
+        stated = next((name for name, dtype in HALVES.items() if node.outputs[0].dtype == dtype), usual)
         return self._own.get(name_of(node), stated)
 
     def quantizes(self, node: ir.Node) -> bool:
@@ -66,5 +64,5 @@ class PrecisionPlan:
         keep = self.in_fp32.keys() | self._own.keys()
         if self._selection is not None:
             self._selection.apply(segment, keep)
-        elif self._base in _HALVES:
-            convert_to_half(segment, _HALVES[self._base], keep)
+        elif self._base in HALVES:
+            convert_to_half(segment, HALVES[self._base], keep)

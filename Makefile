@@ -13,6 +13,7 @@ test: .venv/installed-$(TENSORRT)-dev build/triton/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest
 
 reference: .venv/installed-$(TENSORRT)-dev

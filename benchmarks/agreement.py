@@ -25,10 +25,10 @@ from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from trtkit import ConvertPrecision, CpuRunner, CreateTrtGraph, OnnxRunner, Runner, ShapeRange
+from trtkit.folding.propagate import Propagation
 from trtkit.graph.flops import count_flops
 from trtkit.onnx.editing import editable_copy, is_op
 from trtkit.onnx.packing import pack
-from trtkit.onnx.propagate import Propagation
 from trtkit.precision.emulation import emulated
 
 MODELS = ("resnet50", "minilm-onnx", "t5-small-encoder")

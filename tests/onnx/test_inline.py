@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from tests.models import assert_agrees, engine_ops, model, noise
 from trtkit import CreateTrtGraph, NoEngineError, OnnxRunner, ShapeRange
+from trtkit.folding.fold import fold_constants
+from trtkit.folding.propagate import Inlining
 from trtkit.onnx.editing import editable_copy
-from trtkit.onnx.fold import fold_constants
-from trtkit.onnx.propagate import Inlining
 
 # TensorFlow's map_fn, with a branch on the row's length inside it.
 MAP = """(float[N,W] x) => (float[] total, float[] rows) {

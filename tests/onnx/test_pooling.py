@@ -5,7 +5,7 @@ import pytest
 
 from tests.models import assert_agrees, assert_one_engine, infer, model, noise, reasons, sandwich
 from trtkit import CreateTrtGraph, OnnxRunner, ShapeRange
-from trtkit.onnx.propagate import probe
+from trtkit.folding.propagate import probe
 
 
 def pool(kernel, stride, pad, source="c", dilation=1):

@@ -13,7 +13,7 @@ from numpy.lib.npyio import NpzFile
 from trtkit.data.folders import unreadable
 from trtkit.data.inputs import Inputs, Planned, only_input
 from trtkit.errors import FeedError
-from trtkit.graph.options import envelope
+from trtkit.shape_plans import envelope
 from trtkit.tensors import Array, Arrays, TensorSpec, by_public_name
 
 _NAME_THEM = "Save the arrays by input name, with numpy.savez(path, **feed)"

@@ -15,7 +15,7 @@ from trtkit.data.shapes import ShapeChooser, Shapes, are_values, as_ranges, as_s
 from trtkit.data.values import PATTERNS, Bounds, Pattern, ValueRange, as_bounds, unchanged
 from trtkit.errors import OptionError
 from trtkit.feeds import as_array
-from trtkit.graph.options import ShapeOption
+from trtkit.shape_plans import ShapeOption
 from trtkit.tensors import Arrays, ShapeRange, TensorSpec, as_count, by_public_name, check_input_names
 
 

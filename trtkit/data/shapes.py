@@ -7,7 +7,7 @@ from typing import Any
 
 from trtkit.data.inputs import Inputs, Planned
 from trtkit.errors import OptionError
-from trtkit.graph.options import envelope
+from trtkit.shape_plans import envelope
 from trtkit.tensors import Shape, ShapeRange, TensorSpec, as_shape
 
 _UNKNOWN_IMAGE_SIDE = 224

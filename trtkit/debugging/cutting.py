@@ -11,10 +11,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from trtkit.errors import ShapeError
+from trtkit.folding.propagate import Propagation
 from trtkit.graph.partition import Part, extract, make_part
 from trtkit.onnx.editing import editable_copy, name_of, reads, upstream, written
 from trtkit.onnx.packing import pack
-from trtkit.onnx.propagate import Propagation
 from trtkit.onnx.session import Session
 from trtkit.tensors import Arrays, public_name
 

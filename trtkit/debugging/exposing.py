@@ -16,9 +16,9 @@ import onnx
 import onnx_ir as ir
 
 from trtkit.graph.bounds import TensorBounds
-from trtkit.graph.options import ShapePlan, envelope
 from trtkit.onnx.editing import editable_copy, name_of, reads, static_shape, written
 from trtkit.onnx.origins import Origin, origins
+from trtkit.shape_plans import ShapePlan, envelope
 from trtkit.tensors import TensorSpec, public_name
 from trtkit.tf.graph import TfGraph, producer
 

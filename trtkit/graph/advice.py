@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from trtkit.display import counted
-from trtkit.graph.options import Options, ShapePlan, envelope
+from trtkit.graph.options import Options
 from trtkit.graph.partition import Part
 from trtkit.graph.report import Fallback, Segment
 from trtkit.onnx import reasons
+from trtkit.shape_plans import ShapePlan, envelope
 
 _MOST_OPS = 3
 _NEGLIGIBLE_SHARE = 0.01

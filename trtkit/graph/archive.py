@@ -15,11 +15,12 @@ from trtkit._version import __version__
 from trtkit.cutoffs import Cutoffs
 from trtkit.errors import FileError, brief
 from trtkit.graph.members import Members, write_members
-from trtkit.graph.options import Options, ShapePlan, envelope
+from trtkit.graph.options import Options
 from trtkit.graph.program import Program, Step
 from trtkit.graph.report import Report
 from trtkit.mapped import PackedModel
 from trtkit.recognition import TRT_GRAPH, wrong_file
+from trtkit.shape_plans import ShapePlan, envelope
 from trtkit.tensors import ShapeRange, TensorSpec
 from trtkit.trimming import Trimming
 from trtkit.trt.protocol import Request

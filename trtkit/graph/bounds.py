@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
+from trtkit.folding.propagate import Suppose, probe
 from trtkit.graph.planning import supposing
 from trtkit.onnx.editing import constant_of, name_of, static_shape, subgraphs
 from trtkit.onnx.opaque import is_tensorflow
-from trtkit.onnx.propagate import Suppose, probe
 from trtkit.tensors import ShapeRange
 from trtkit.trt.protocol import Bounds
 

@@ -8,10 +8,12 @@ import onnx_ir as ir
 
 from trtkit import lowering
 from trtkit.errors import ConversionError, NoEngineError, RunError, ShapeError
+from trtkit.folding.fold import fold_constants
+from trtkit.folding.propagate import Propagation
 from trtkit.graph.advice import advise
 from trtkit.graph.bounds import TensorBounds
 from trtkit.graph.flops import count_flops, is_sized_at_run_time
-from trtkit.graph.options import Options, ShapePlan, envelope
+from trtkit.graph.options import Options
 from trtkit.graph.outputs import output_specs, stated_specs
 from trtkit.graph.partition import Part, extract
 from trtkit.graph.placement import Placement
@@ -19,17 +21,16 @@ from trtkit.graph.program import Program, Step
 from trtkit.graph.report import Fallback, Report, Segment
 from trtkit.nms.cutoffs import find_cutoffs
 from trtkit.onnx.editing import name_of, nested_nodes
-from trtkit.onnx.fold import fold_constants
 from trtkit.onnx.opaque import SOURCE_NODES, Piece, is_tensorflow
 from trtkit.onnx.origins import chief_origin
 from trtkit.onnx.packing import offload_weights, pack
-from trtkit.onnx.propagate import Propagation
 from trtkit.onnx.session import open_session
 from trtkit.precision.emulation import own_precision
 from trtkit.precision.names import PRECISIONS, coarsest
 from trtkit.precision.plan import PrecisionPlan
 from trtkit.precision.quantization.grids import GRIDS
 from trtkit.precision.quantization.trained import ROUNDS
+from trtkit.shape_plans import ShapePlan, envelope
 from trtkit.tensors import public_name
 from trtkit.trimming import Trimming
 from trtkit.trt.builder import Builder

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
+from trtkit.folding.propagate import Propagation
 from trtkit.graph.partition import extract, partition
 from trtkit.onnx.editing import name_of, remove_unused
 from trtkit.onnx.packing import pack
-from trtkit.onnx.propagate import Propagation
 from trtkit.onnx.session import Session
 from trtkit.tensors import Arrays
 

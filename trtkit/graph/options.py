@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from trtkit.errors import OptionError
 from trtkit.precision.names import as_precision
-from trtkit.tensors import ShapeRange, as_count, as_shape, by_public_name, check_number
-
-ShapeOption = Sequence[int] | Sequence[Sequence[int]] | ShapeRange
-# For each input, the ranges that it is planned for. A fixed shape is a range of one.
-ShapePlan = dict[str, tuple[ShapeRange, ...]]
+from trtkit.tensors import as_count, check_number
 
 
 @dataclass(frozen=True)
@@ -35,23 +29,3 @@ class Options:
         check_number(self.build_timeout, "build_timeout", least=1e-3, most=1e6)
         if self.on_new_shape not in ("build", "error"):
             raise OptionError(f"on_new_shape must be 'build' or 'error', not {self.on_new_shape!r}.")
-
-
-def as_shape_plan(input_shapes: Mapping[str, ShapeOption] | None) -> ShapePlan:
-    stated = by_public_name({} if input_shapes is None else input_shapes, "input_shapes")
-    return {name: _as_ranges(option, f"input_shapes[{name!r}]") for name, option in stated.items()}
-
-
-def _as_ranges(option: Any, what: str) -> tuple[ShapeRange, ...]:
-    if isinstance(option, ShapeRange):
-        return (option,)
-    is_list = isinstance(option, list | tuple) and option and all(isinstance(item, Iterable) for item in option)
-    shapes = [as_shape(shape, what) for shape in (option if is_list else [option])]
-    if len(set(map(len, shapes))) > 1:
-        raise OptionError(f"{what} mixes ranks. Give every shape the same number of sizes.")
-    return tuple(ShapeRange.covering([shape]) for shape in dict.fromkeys(shapes))
-
-
-def envelope(ranges: Sequence[ShapeRange]) -> ShapeRange:
-    """The one range that an engine is built for."""
-    return ShapeRange.covering([corner for found in ranges for corner in (found.opt, found.min, found.max)])

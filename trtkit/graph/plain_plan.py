@@ -6,11 +6,12 @@ from pathlib import Path
 
 from trtkit.errors import FileError, NoGpuError
 from trtkit.graph.archive import Saved
-from trtkit.graph.options import Options, ShapePlan
+from trtkit.graph.options import Options
 from trtkit.graph.program import Program, Step
 from trtkit.graph.report import Report, Segment
 from trtkit.mapped import PackedModel
 from trtkit.recognition import ENGINE, wrong_file
+from trtkit.shape_plans import ShapePlan
 from trtkit.tensors import by_public_name, public_name
 from trtkit.trimming import Trimming
 from trtkit.trt.library import find_tensorrt

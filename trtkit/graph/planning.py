@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError, listing
-from trtkit.graph.options import ShapePlan, envelope
+from trtkit.folding.propagate import Suppose, probe
 from trtkit.onnx.editing import is_op, name_of, static_shape
-from trtkit.onnx.propagate import Suppose, probe
+from trtkit.shape_plans import ShapePlan, envelope
 from trtkit.tensors import Shape, ShapeRange, TensorSpec, check_input_names, format_shape
 
 # For each corner of the default range, an image side and a length; the first pair that the model takes wins.

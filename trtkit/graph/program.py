@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trtkit.cutoffs import Cutoffs
-from trtkit.graph.options import ShapePlan
 from trtkit.graph.report import Report
 from trtkit.mapped import Blob, PackedModel
+from trtkit.shape_plans import ShapePlan
 from trtkit.tensors import Shape, ShapeRange, TensorSpec
 from trtkit.trimming import Trimming
 from trtkit.trt.protocol import Request

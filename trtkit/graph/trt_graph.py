@@ -10,11 +10,12 @@ from typing import Any
 from trtkit.errors import ShapeError
 from trtkit.graph.archive import Saved
 from trtkit.graph.engine_cache import cached
-from trtkit.graph.options import Options, ShapePlan, envelope
+from trtkit.graph.options import Options
 from trtkit.graph.program import Program
 from trtkit.graph.rebuild import rebuilt, suits
 from trtkit.graph.report import Report
 from trtkit.mapped import PackedModel, shedding
+from trtkit.shape_plans import ShapePlan, envelope
 from trtkit.tensors import Shape, ShapeRange, TensorSpec, public_name
 from trtkit.trt.library import TensorRT, find_tensorrt
 from trtkit.trt.plugins import load_plugins, loaded_plugins

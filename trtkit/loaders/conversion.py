@@ -14,7 +14,7 @@ from trtkit.fingerprint import fingerprint
 from trtkit.garbage import collecting_only_new_objects
 from trtkit.graph.archive import Saved
 from trtkit.graph.engine_cache import cache_key, find, store
-from trtkit.graph.options import Options, ShapeOption, ShapePlan, as_shape_plan
+from trtkit.graph.options import Options
 from trtkit.graph.report import Report
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.loaders.onnx import resolve_model
@@ -23,6 +23,7 @@ from trtkit.loaders.recognising import LoadModel
 from trtkit.loaders.tf import LoadFrozenGraph, LoadSavedModel
 from trtkit.mapped import shedding
 from trtkit.progress import progress
+from trtkit.shape_plans import ShapeOption, ShapePlan, as_shape_plan
 from trtkit.tensors import TensorSpec, as_names
 from trtkit.tf.graph import TfGraph
 from trtkit.trt.library import TensorRT, find_tensorrt

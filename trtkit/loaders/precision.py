@@ -21,10 +21,10 @@ class ConvertPrecision(Preparing["onnx.ModelProto"]):
     def _load(self) -> onnx.ModelProto:
         import onnx
 
+        from trtkit.folding.fold import fold_constants
+        from trtkit.folding.propagate import Propagation
         from trtkit.onnx.editing import name_of
-        from trtkit.onnx.fold import fold_constants
         from trtkit.onnx.packing import pack
-        from trtkit.onnx.propagate import Propagation
         from trtkit.precision.plan import PrecisionPlan
 
         inputs = inputs_of(source := resolve_model(self.model, "ConvertPrecision"))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 
+from trtkit.folding.fold import fold_constants
+from trtkit.folding.propagate import Inlining, Propagation
 from trtkit.lowering.batched_nms import batch_selections
 from trtkit.lowering.compress import gather_compressed
 from trtkit.lowering.conv_affine import fold_affine_into_conv
@@ -23,10 +25,8 @@ from trtkit.lowering.uint8_layout import cast_uint8_first
 from trtkit.lowering.vector_rank import raise_vector_rank
 from trtkit.onnx.editing import discard, remove_unused, replace_value
 from trtkit.onnx.exclusion import exclusion_reason, is_excluded
-from trtkit.onnx.fold import fold_constants
 from trtkit.onnx.opaque import is_tensorflow
 from trtkit.onnx.ops import OLDEST_OPSET, Annotate, OpsBefore
-from trtkit.onnx.propagate import Inlining, Propagation
 from trtkit.padding.walk import PaddingWalk, Rewrite
 from trtkit.tensors import ShapeRange
 from trtkit.trimming import Trimming

@@ -6,13 +6,13 @@ from collections.abc import Hashable
 
 import onnx_ir as ir
 
+from trtkit.folding.propagate import Propagation
 from trtkit.nms.function import select_boxes
 from trtkit.nms.operands import Operands, layout_of
 from trtkit.nms.stages import nms_stages
 from trtkit.onnx.editing import constant_of, discard, replace_value
 from trtkit.onnx.exclusion import is_excluded
 from trtkit.onnx.ops import OpsBefore
-from trtkit.onnx.propagate import Propagation
 
 _TABLES = 3  # the operands with a batch axis come first
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from trtkit.folding.propagate import evaluate
 from trtkit.onnx.editing import axes_of, constant_of, is_op, reads, written
-from trtkit.onnx.propagate import evaluate
 from trtkit.padding.sizes import Size
 from trtkit.padding.values import MOST_SIZES, UnprovenError, Values, as_sizes
 from trtkit.tensors import Array

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from trtkit.folding.propagate import SIZE_PREFIX
 from trtkit.onnx.editing import constant_of, static_shape
 from trtkit.onnx.ops import Ops
-from trtkit.onnx.propagate import SIZE_PREFIX
 from trtkit.padding.sizes import Algebra, Size, Unknown
 from trtkit.tensors import Array
 

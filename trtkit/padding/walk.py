@@ -11,13 +11,13 @@ import numpy as np
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
+from trtkit.folding.propagate import Propagation
 from trtkit.nms.operands import is_selection
 from trtkit.onnx.editing import fresh_name, is_op, name_of, nested_nodes, reads, static_shape, written
 from trtkit.onnx.exclusion import is_excluded, keep_out
 from trtkit.onnx.inline import inline_if_settled
 from trtkit.onnx.ops import Ops, OpsBefore
 from trtkit.onnx.origins import chief_origin, set_origins
-from trtkit.onnx.propagate import Propagation
 from trtkit.padding import branches, indexing, layout, rowwise, suppression
 from trtkit.padding.arithmetic import count_of_trues, follow, measured
 from trtkit.padding.editor import Editor, Shared

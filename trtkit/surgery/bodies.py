@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 import onnx_ir as ir
 
+from trtkit.folding.propagate import set_content
 from trtkit.onnx.editing import constant_of, upstream
 from trtkit.onnx.patterns import source
-from trtkit.onnx.propagate import set_content
 from trtkit.surgery.sizes import Size, common_sizes, sizes_of
-
-if TYPE_CHECKING:
-    from trtkit.surgery.inference import Inference
+from trtkit.tensors import Array
 
 _MOST_STEPS = 5000  # nodes that are visited to count the turns of a loop
 
 
-def _branch(walk: Inference, node: ir.Node) -> None:
+class Walk(Protocol):
+    """What these rules need of the inference that calls them."""
+
+    def set_sizes(self, value: ir.Value, sizes: Sequence[Size] | None) -> None: ...
+    def content(self, value: ir.Value | None) -> Array | None: ...
+    def visit(self, body: Iterable[ir.Node], *, sure_to_run: bool = False) -> None: ...
+
+
+def _branch(walk: Walk, node: ir.Node) -> None:
     bodies = [node.attributes[name].as_graph() for name in ("else_branch", "then_branch")]
     condition = constant_of(node.inputs[0])
     possible = bodies if condition is None else [bodies[bool(condition.item())]]
@@ -35,7 +41,7 @@ def _branch(walk: Inference, node: ir.Node) -> None:
 
 
 def _settle(
-    walk: Inference, body: ir.Graph, carried: Sequence[tuple[ir.Value | None, ir.Value, ir.Value, ir.Value]]
+    walk: Walk, body: ir.Graph, carried: Sequence[tuple[ir.Value | None, ir.Value, ir.Value, ir.Value]]
 ) -> None:
     """Start from the shapes of the first turn, and open each size that a turn changes.
 
@@ -54,7 +60,7 @@ def _settle(
             return
 
 
-def _loop(walk: Inference, node: ir.Node) -> None:
+def _loop(walk: Walk, node: ir.Node) -> None:
     body, (limit, condition, *starts) = (
         node.attributes["body"].as_graph(),
         (*node.inputs, None)[: max(len(node.inputs), 2)],
@@ -72,11 +78,7 @@ def _loop(walk: Inference, node: ir.Node) -> None:
 
 
 def _count_turns(
-    walk: Inference,
-    body: ir.Graph,
-    limit: ir.Value | None,
-    condition: ir.Value | None,
-    starts: Sequence[ir.Value | None],
+    walk: Walk, body: ir.Graph, limit: ir.Value | None, condition: ir.Value | None, starts: Sequence[ir.Value | None]
 ) -> Size:
     """A condition that only counters decide, as in TensorFlow's `map_fn`, is followed turn by turn."""
     most = math.inf if limit is None else None if (count := walk.content(limit)) is None else count.item()
@@ -103,7 +105,7 @@ def _count_turns(
     return None
 
 
-def _scan(walk: Inference, node: ir.Node) -> None:
+def _scan(walk: Walk, node: ir.Node) -> None:
     body, turns = node.attributes["body"].as_graph(), None
     states = len(node.inputs) - node.attributes.get_int("num_scan_inputs", 0)
     read, stacked = (node.attributes.get_ints(f"scan_{end}_axes") or itertools.repeat(0) for end in ("input", "output"))

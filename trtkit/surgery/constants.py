@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from trtkit.folding.propagate import NEVER_EVALUATED, run_alone
 from trtkit.onnx.editing import constant_of, name_of, needs, nested_nodes, static_shape, written
-from trtkit.onnx.propagate import NEVER_EVALUATED, run_alone
 from trtkit.surgery.sizes import compute
 from trtkit.tensors import Array
 

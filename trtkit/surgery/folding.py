@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from trtkit.folding.fold import remove_copies, replace_with_constant
 from trtkit.onnx.editing import (
     constant_of,
     discard,
@@ -16,7 +17,6 @@ from trtkit.onnx.editing import (
     with_bodies,
     written,
 )
-from trtkit.onnx.fold import remove_copies, replace_with_constant
 from trtkit.onnx.inline import copy_body
 from trtkit.surgery.batch import Batch
 from trtkit.surgery.constants import is_known

@@ -12,8 +12,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
+from trtkit.folding.propagate import SIZE_PREFIX, set_content
 from trtkit.onnx.editing import constant_of, is_op, needs, static_shape, subgraphs, upstream, written
-from trtkit.onnx.propagate import SIZE_PREFIX, set_content
 from trtkit.surgery.bodies import RULES
 from trtkit.surgery.constants import computed
 from trtkit.surgery.rules import Found, likeness, result_types

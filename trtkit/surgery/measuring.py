@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from trtkit.folding.propagate import run_alone
 from trtkit.onnx.editing import OWN_DOMAIN, constant_of, name_of, needs, written
-from trtkit.onnx.propagate import run_alone
 from trtkit.surgery.sizes import Size, common_sizes, sizes_of
 from trtkit.tensors import Array
 

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Sequence
 import onnx
 import onnx_ir as ir
 
+from trtkit.folding.propagate import infer
 from trtkit.onnx.editing import subgraphs, written
 from trtkit.onnx.pooling import POOLS, axes_with_a_disputed_window
-from trtkit.onnx.propagate import infer
 from trtkit.surgery.measuring import measure
 from trtkit.surgery.sizes import MOST_SIZES, Operands, Size, result_sizes, sizes_of
 

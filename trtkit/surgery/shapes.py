@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import onnx_ir as ir
 
 from trtkit.errors import ShapeError
+from trtkit.folding.propagate import conflict
 from trtkit.onnx.editing import inline_functions, is_op, name_of, static_shape, with_bodies, written
-from trtkit.onnx.propagate import conflict
 from trtkit.surgery.draft import own_values
 from trtkit.surgery.inference import Inference
 from trtkit.surgery.sizes import Size, sizes_of

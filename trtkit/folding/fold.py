@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from trtkit.folding.propagate import Propagation
 from trtkit.onnx.editing import add_constant, constant_of, insert_before, is_op, remove_unused, replace_value, written
-from trtkit.onnx.propagate import Propagation
 from trtkit.tensors import Array
 
 

@@ -51,6 +51,7 @@ WORKLOADS: dict[str, tuple[str, Callable[[np.ndarray], np.ndarray]]] = {
     "40 MB in, every other row": (reduction("10000,1000"), lambda array: np.repeat(array, 2, 0)[::2]),
     "2 MB out": (expansion(500), np.asarray),
     "8 MB out": (expansion(2000), np.asarray),
+    "24 MB out": (expansion(6000), np.asarray),
     "64 MB out": (expansion(16_000), np.asarray),
     "400 MB out": (expansion(100_000), np.asarray),
     "50 small inputs": (many_inputs(50, 16), np.asarray),

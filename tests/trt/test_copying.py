@@ -71,11 +71,11 @@ def test_a_capsule_holds_its_memory_and_knows_bfloat16():
 
 
 def test_host_memory_is_reused_only_once_every_view_of_it_is_gone():
-    pool, model = HostPool(), np.empty((5000, 1000), np.float32)
-    row = (first := pool.like(model))[7:][0]
+    pool, shape, dtype = HostPool(), (5000, 1000), np.dtype(np.float32)
+    row = (first := pool.empty(shape, dtype))[7:][0]
     address = first.ctypes.data
     del first
-    assert (second := pool.like(model)).ctypes.data != address
+    assert (second := pool.empty(shape, dtype)).ctypes.data != address
     del row
-    assert pool.like(model[:4500]).ctypes.data == address
-    assert (second.shape, second.dtype, second.flags.writeable) == (model.shape, model.dtype, True)
+    assert pool.empty((4500, 1000), dtype).ctypes.data == address
+    assert (second.shape, second.dtype, second.flags.writeable) == (shape, dtype, True)

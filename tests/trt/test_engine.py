@@ -109,10 +109,10 @@ def laid_out(array):
     return [np.asfortranarray(array), wide[..., ::2], array[::-1].copy()[::-1], frozen, unaligned]
 
 
-@pytest.mark.parametrize("rows", [0, 1, 300, 2000, 9000])
+@pytest.mark.parametrize("rows", [0, 1, 300, 2000, 15_000])
 def test_any_layout_gives_the_same_results_and_they_are_never_overwritten(rows):
     source = model("(float[N,3,129] x) => (float[N,3,129] y) { y = Neg(x) }")
-    shapes = ShapeRange((0, 3, 129), (9, 3, 129), (9000, 3, 129))
+    shapes = ShapeRange((0, 3, 129), (9, 3, 129), (15_000, 3, 129))
     array = noise(rows, 3, 129)
     with TrtRunner(CreateTrtGraph(source, input_shapes={"x": shapes})) as runner:
         results = [runner.infer({"x": x}) for x in laid_out(array)]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import collections
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from trtkit.tensors import Array
+from trtkit.tensors import Array, Shape
 
-POOLED_BYTES = 2 << 20
+_LEAST_BYTES = 2 << 20
 _MOST_SPARE = 8
 
 
@@ -22,13 +23,12 @@ class HostPool:
         self._spare: collections.deque[Array] = collections.deque(maxlen=_MOST_SPARE)
         self._closed = False
 
-    def like(self, model: Array) -> Array:
-        if model.nbytes < POOLED_BYTES:
-            return np.empty_like(model)
-        memory = self._take(model.nbytes)
-        return (
-            watched(memory[: model.nbytes], lambda: self._take_back(memory))[0].view(model.dtype).reshape(model.shape)
-        )
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        if (size := math.prod(shape) * dtype.itemsize) < _LEAST_BYTES:
+            return np.empty(shape, dtype)
+        memory = self._take(size)
+        whole, _ = watched(memory[:size], lambda: self._take_back(memory))
+        return whole.view(dtype).reshape(shape)
 
     def close(self) -> None:
         self._closed = True

@@ -81,7 +81,7 @@ class Lane:
             call(driver.cuStreamSynchronize, self._stream)
             self._held = None
             began = terms.note and time.perf_counter()
-            outputs: Tensors = binding.outputs.collect(terms.on_gpu)
+            outputs: Tensors = binding.outputs.collect(terms.on_gpu, self._stream)
             if terms.on_gpu or binding.host_outputs or binding.sized_by_data:
                 outputs |= held[1] | self._irregular_outputs(terms)
             if terms.note and began:

@@ -14,12 +14,13 @@ from trtkit.trt.copiers import THREADED_BYTES, Piece
 from trtkit.trt.cuda import call, driver
 from trtkit.trt.device_copy import copy_on_device
 from trtkit.trt.gpu_array import GpuArray, Holder
-from trtkit.trt.host_pool import POOLED_BYTES
 from trtkit.trt.pinning import is_pinned
 from trtkit.trt.workbench import Workbench
 
 _ALIGNMENT = 256
 _SMALL_BYTES = 384 << 10  # above it the driver stages faster, as it sends one part while it copies the next
+_LARGE_RESULT_BYTES = 1 << 20
+_THREADED_RESULT_BYTES = 20 << 20  # below it, threads lose: the GPU writes slowly to what lies in their cores' caches
 
 
 class Slot(NamedTuple):
@@ -142,29 +143,44 @@ class Inputs(Block):
 
 
 class Outputs(Block):
+    """Small results, and very large ones, come through the pinned buffer. The driver fetches the others itself."""
+
+    def arrange(self, slots: list[Slot]) -> dict[str, int]:
+        large = [slot for slot in slots if slot.size >= _LARGE_RESULT_BYTES]
+        self._direct = large if sum(slot.size for slot in large) < _THREADED_RESULT_BYTES else []
+        self._staged = slots[: len(slots) - len(self._direct)]
+        return super().arrange(slots)
+
     def prepare_download(self) -> None:
         """Allocates, which `download` may not do while a graph is recorded."""
-        self._staging(self._slots)
+        self._staging(self._staged)
 
     def download(self, stream: Any) -> None:
-        if self._slots:
-            call(driver.cuMemcpyDtoHAsync, self._host.address, self._device.address, _extent(self._slots), stream)
+        if self._staged:
+            call(driver.cuMemcpyDtoHAsync, self._host.address, self._device.address, _extent(self._staged), stream)
 
     def download_some(self, on_gpu: Collection[str], stream: Any) -> dict[str, GpuArray]:
         """All but those named, of which it gives copies."""
-        wanted = [slot for slot in self._slots if slot.name not in on_gpu]
+        wanted = [slot for slot in self._staged if slot.name not in on_gpu]
         if wanted:
-            self._staging(self._slots[: self._slots.index(wanted[-1]) + 1])
+            self._staging(self._staged[: self._staged.index(wanted[-1]) + 1])
         for _, _, _, offset, size in wanted:
             call(driver.cuMemcpyDtoHAsync, self._host.address + offset, self._device.address + offset, size, stream)
         copy = self._bench.arrays.copy
         return {name: copy(array, stream) for name, array in self.on_device().items() if name in on_gpu}
 
-    def collect(self, on_gpu: Collection[str]) -> Arrays:
-        """Copies of what has been downloaded."""
+    def collect(self, on_gpu: Collection[str], stream: Any) -> Arrays:
+        """Copies of all but those named, once the download is complete."""
         views = {name: view for name, view in self._views.items() if name not in on_gpu} if on_gpu else self._views
-        if self._host.size < POOLED_BYTES:
-            return {name: view.copy() for name, view in views.items()}
-        results = {name: self._bench.host_arrays.like(view) for name, view in views.items()}
-        self._bench.copiers.copy([Piece(results[name], view) for name, view in views.items()])
+        if self._host.size < _THREADED_RESULT_BYTES:
+            results = {name: view.copy() for name, view in views.items()}
+        else:
+            results = {name: self._bench.host_arrays.empty(view.shape, view.dtype) for name, view in views.items()}
+            self._bench.copiers.copy([Piece(results[name], view) for name, view in views.items()])
+        for name, dtype, shape, offset, size in self._direct:
+            if name not in on_gpu:
+                results[name] = self._bench.host_arrays.empty(shape, dtype)
+                with self._bench.gpu:
+                    call(driver.cuMemcpyDtoHAsync, results[name], self._device.address + offset, size, stream)
+                    call(driver.cuStreamSynchronize, stream)
         return results

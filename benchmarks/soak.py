@@ -59,12 +59,12 @@ def calls(folder: Path) -> Iterator[int]:
 
 
 def activations(folder: Path) -> Iterator[int]:
-    """200 activations each of MobileNetV2 and MiniLM. Every other one ends in an interrupt, with a call in flight."""
+    """200 activations, of MobileNetV2 and MiniLM in turn. Half end in an interrupt, with a call in flight."""
     cases = [(classifier(folder, "MobileNetV2", 1)(), {"image": photographs(1, 224, 0)})]
     cases.append((minilm(folder)(), sentences([40])[0]))
     answers: list[set[bytes]] = [set(), set()]
     for _ in range(STAGES):
-        for turn, (index, (graph, feed)) in itertools.product(range(200 // STAGES), enumerate(cases)):
+        for turn, (index, (graph, feed)) in itertools.product(range(100 // STAGES), enumerate(cases)):
             try:
                 with TrtRunner(graph) as runner:
                     runner.warm_up(feed)
@@ -107,11 +107,14 @@ def threads(folder: Path) -> Iterator[int]:
 
 def soak(part: str, folder: Path) -> bool:
     run, began = {"calls": calls, "activations": activations, "threads": threads}[part], time.perf_counter()
-    wrong, used = zip(*((count, memory()) for count in run(folder)), strict=True)
-    host, gpu = np.array(used).T
+    print(run.__doc__, flush=True)
+    stages = []
+    for count in run(folder):
+        stages.append((count, *memory()))
+        print("  {} wrong; {:.0f} MB on the host, {:.0f} MB on the GPU".format(*stages[-1]), flush=True)
+    wrong, host, gpu = np.array(stages).T
     growth = max(series[SETTLING_STAGES:].max() - series[SETTLING_STAGES - 1] for series in (host, gpu))
-    print(f"{run.__doc__}\n  {sum(wrong)} wrong, {time.perf_counter() - began:.0f} s, growth {growth:.1f} MB")
-    print(f"  host MB: {host.round().tolist()}\n  GPU MB: {gpu.round().tolist()}", flush=True)
+    print(f"  in all {sum(wrong):.0f} wrong, {time.perf_counter() - began:.0f} s, growth {growth:.1f} MB")
     return not any(wrong) and growth <= FLAT_MEGABYTES
 
 

@@ -23,19 +23,25 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Activation:
-    """What a runner offers while it is active."""
+    """What a runner offers while it is active.
+
+    Attributes:
+        inputs, outputs, precision, typical_shapes, cutoffs, planned_shapes: As `Runner`'s members.
+        run: Takes a checked feed, and gives outputs that the caller owns.
+        check: Turns a feed into arrays, or raises. By default it checks against `inputs`.
+        start: For a runner that works in the background: begins a call, whose result waits for the outputs.
+        trace: For a runner of a converted graph: makes one call with each part timed.
+    """
 
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     run: Callable[[Arrays], Arrays]
     precision: str = "FP32"
     typical_shapes: Mapping[str, Shape] = field(default_factory=dict)
-    check: Callable[[Feed], Arrays] | None = None  # by default, against `inputs`
-    # For a runner that works in the background: begins a call, whose result waits for the outputs.
+    check: Callable[[Feed], Arrays] | None = None
     start: Callable[[Arrays], Callable[[], Arrays]] | None = None
     cutoffs: Cutoffs | None = None
     planned_shapes: Mapping[str, tuple[ShapeRange, ...]] = field(default_factory=dict)
-    # For a runner of a converted graph: makes one call with each part timed, and gives the report that they refer to.
     trace: Callable[[Arrays], tuple[Report, list[Span]]] | None = None
 
 
@@ -89,10 +95,12 @@ class Runner(abc.ABC):
 
     @property
     def inputs(self) -> dict[str, TensorSpec]:
+        """Each input's type and shape, by name."""
         return dict(self._active().inputs)
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
+        """Each output's type and shape, by name."""
         return dict(self._active().outputs)
 
     @property

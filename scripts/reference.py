@@ -22,7 +22,7 @@ ORDER = ("Loaders", "Runners", "Validators", "Functions", "Other classes", "Erro
 INTERNAL = {
     *("TrtGraph", "TrtGraph.saved", "TrtGraph.built_by", "TrtGraph.program_for_new_shapes", "Runner.trace"),
     *("Detections.judge_sets", "Check.judge", "ImageFolder.paths", "ImageFolder.count", "RunResults.saw_another_feed"),
-    *("Loader", "DataLoader.for_inputs", "GpuArray", "GpuArray.corner", "TfFunction"),
+    *("Loader", "DataLoader.for_inputs", "GpuArray", "GpuArray.corner", "GpuArray.wait_for_others", "TfFunction"),
 }
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Yields|Raises):\n((?:    .*\n?)+)", re.MULTILINE)
 _ITEM = re.compile(r"([\w*]+(?:, [\w*]+)*): (.*)")

@@ -17,12 +17,12 @@ from trtkit.doctor.diagnosis import LAST_RESORTS, Health
 from trtkit.errors import MissingPackageError, NoGpuError, RunError, TrtkitError, brief
 from trtkit.optional import install_line
 from trtkit.processes import forbid_core_dumps
+from trtkit.trt.library import HOPPER, find_tensorrt
 
 _MODEL = """<ir_version: 8, opset_import: ["": 17]> g (float[1,2] x) => (float[1,2] y)
     <float[2,2] w = {1, 2, 3, -4}> { product = MatMul(x, w) y = Relu(product) }"""
 _WEIGHTS, _X, _Y = [[1.0, 2.0], [3.0, -4.0]], [[1.0, 2.0]], [[7.0, 0.0]]
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
-_HOPPER = 9
 
 
 def _tensorflow() -> Health:
@@ -40,8 +40,6 @@ def _tensorflow() -> Health:
 
 
 def _tensorrt() -> Health:
-    from trtkit.trt.library import find_tensorrt
-
     try:
         find_tensorrt()
     except MissingPackageError as error:
@@ -112,7 +110,7 @@ def _gpu_fix(generation: int, tensorrt: str) -> str:
     needed, offered = min((int(wheel[1]) for wheel in wheels if wheel), default=0), _ask_driver()[0] // 1000
     if needed > offered:
         return f"Update the driver to one for CUDA {needed}, or install TensorRT's build for CUDA {offered}."
-    if generation == _HOPPER and not tensorrt.startswith(("tensorrt ", "tensorrt_rtx 1.6.")):
+    if generation == HOPPER and not tensorrt.startswith(("tensorrt ", "tensorrt_rtx 1.6.")):
         return f"Of TensorRT-RTX, only 1.6 runs on Hopper cards. {_run('rtx')}"
     return LAST_RESORTS["gpu"]
 

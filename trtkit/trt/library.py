@@ -16,7 +16,7 @@ from trtkit.trt.error_log import make_error_log
 _RTX = "tensorrt_rtx"
 # By package, in order of preference: its extra, and its oldest supported version.
 _PACKAGES = {_RTX: ("rtx", (1, 6)), "tensorrt": ("tensorrt", (10, 13))}
-_HOPPER = 9
+HOPPER = 9  # its major compute capability
 _CHOICE = "TRTKIT_TENSORRT"
 
 
@@ -59,7 +59,7 @@ class TensorRT:
 
     def races_in_fp32_convolutions(self, generation: int) -> bool:
         """On a GPU of this major compute capability. `ordering.py` has the cause and the cure."""
-        return self.package == _RTX and generation == _HOPPER
+        return self.package == _RTX and generation == HOPPER
 
     def runtime_config(self, engine: Any, *, specialised: bool) -> Any:
         """Kernels are compiled before a shape's first run or never, so a recorded CUDA graph has the final ones."""

@@ -7,6 +7,7 @@ import pytest
 
 import trtkit
 from tests.models import python
+from trtkit.optional import require
 
 FRAMEWORKS = "{'tensorflow', 'keras', 'tf2onnx', 'onnx', 'onnx_ir', 'onnxruntime', 'tensorrt', 'tensorrt_rtx', 'cuda'}"
 
@@ -53,6 +54,13 @@ def test_a_missing_package_names_the_install_line(missing, use, extra):
             print(error)
     """
     assert f'pip install "trtkit[{extra}]"' in python(code)
+
+
+def test_a_package_that_fails_as_it_is_imported_names_the_cause_and_the_install_line(tmp_path, monkeypatch):
+    (tmp_path / "outdated.py").write_text("import numpy; numpy.gone")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(trtkit.MissingPackageError, match=r"no attribute 'gone'.*trtkit\[tensorflow\]"):
+        require("outdated", extra="tensorflow")
 
 
 def test_a_conversion_leaves_the_garbage_collector_as_it_was():

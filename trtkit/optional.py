@@ -17,9 +17,10 @@ def require(module: str, extra: str) -> Any:
     """The module, or an error that names the line which installs it."""
     try:
         return importlib.import_module(module)
-    except (ImportError, OSError) as error:
+    except Exception as error:  # beside a wrong version of another package, an import can raise anything
+        cause = brief(error) if isinstance(error, ImportError | OSError) else f"{type(error).__name__}: {brief(error)}"
         raise MissingPackageError(
-            f"This needs {module}, which cannot be imported ({brief(error)}). Run: {install_line(extra)}"
+            f"This needs {module}, which cannot be imported ({cause}). Run: {install_line(extra)}"
         ) from error
 
 

@@ -73,6 +73,16 @@ def test_tensors_pair_across_layouts_and_folded_batch_norm():
     assert all(layer.errors[step] < 1e-5 for layer in result.layers for step in ("export", "engine"))
 
 
+@pytest.mark.parametrize("activation", ["swish", "gelu", "mish"])
+def test_tensors_that_tensorflow_would_fuse_away_are_compared(activation):
+    keras = pytest.importorskip("keras")
+    layers = [keras.layers.Conv2D(4, 3, activation=activation), keras.layers.Dense(4, activation)]
+    network = keras.Sequential([keras.Input((8, 8, 3), batch_size=1), *layers, keras.layers.Dense(2)])
+    result = compare_layers(LoadKeras(network), runner=CpuRunner)
+    assert result, result
+    assert activation != "swish" or "Sigmoid" in [layer.op for layer in result.layers]
+
+
 def test_a_fault_of_the_export_is_told_from_one_of_the_engine():
     from tests.tf.helpers import tf, traced
 

@@ -75,3 +75,5 @@ def test_a_large_model_takes_few_trials():
 def test_a_model_that_does_not_fail_is_an_error():
     with pytest.raises(OptionError, match="nothing to reduce"):
         reduce_failure(chain(1), FEEDS[:1], runner=CpuRunner)
+    with pytest.raises(OptionError, match="given as fails says that the whole model passes"):
+        reduce_failure(chain(1), FEEDS[:1], fails=lambda cut, feed: False)

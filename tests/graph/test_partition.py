@@ -43,6 +43,16 @@ def test_what_tensorrt_cannot_take_runs_between_two_engines(graph_runner, fillin
     assert_agrees(source, graph_runner(graph))
 
 
+@pytest.mark.parametrize(("axes", "expected"), [(8, ["tensorrt"]), (9, MIXED)])
+def test_only_a_tensor_of_over_eight_axes_stays_out(graph_runner, axes, expected):
+    filling = "wide = Reshape(c, many) turned = Transpose(wide) middle = Reshape(turned, few)"
+    source = sandwich(filling, "2,3", many=[2, *[1] * (axes - 2), 3], few=[2, 3])
+    graph = CreateTrtGraph(source)()
+    assert backends(graph) == expected
+    assert set(reasons(graph).values()) <= {"TensorRT has no tensors of more than 8 axes"}
+    assert_agrees(source, graph_runner(graph))
+
+
 @pytest.mark.parametrize(("units", "expected"), [(6, MIXED), (32, ["tensorrt"])])
 def test_only_a_tiny_lstm_stays_out(graph_runner, units, expected):
     weights = {"W": noise(1, 4 * units, 4) / 4, "R": noise(1, 4 * units, units) / 8}

@@ -73,3 +73,20 @@ def test_external_data_is_read_found_elsewhere_and_watched(tmp_path):
 def test_a_malformed_model_is_refused():
     with pytest.raises(ConversionError, match="nothing computes 'z'"):
         CreateTrtGraph(model("(float[2] x) => (float[2] y) { y = Add(x, z) }"))()
+
+
+def test_branches_nested_too_deep_are_told_from_damage(tmp_path):
+    path = tmp_path / "model.onnx"
+
+    def write(levels):
+        graph = (nested := convnet()).graph
+        for _ in range(levels):
+            graph = graph.node.add(op_type="If").attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+        graph.output.append(onnx.helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, [1]))
+        path.write_bytes(nested.SerializeToString())
+
+    write(31)
+    assert LoadOnnx(path)().graph.node[-1].op_type == "If"
+    write(32)
+    with pytest.raises(FileError, match="more than 31 deep"):
+        LoadOnnx(path)()

@@ -116,6 +116,11 @@ def reduce_failure(
         if fault := check(source, feed):
             break
     else:
+        if fails is not None:
+            raise OptionError(
+                "The function given as fails says that the whole model passes on every feed, so there is nothing to "
+                "reduce. Pass the failing feed, and have the function return True or a text when the model fails."
+            )
         raise OptionError(
             "The model's ONNX form fails on no feed in a way that ONNX Runtime does not, so there is nothing to "
             "reduce. Pass the failing feed and options, or look for a fault in the export with compare_layers."

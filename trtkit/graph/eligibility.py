@@ -16,6 +16,7 @@ _TYPES = {
     *(ir.DataType.INT4, ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32, ir.DataType.INT64),
 }
 _FEWEST_RECURRENT_UNITS = 8
+_MOST_AXES = 8
 
 
 def reason_to_keep_out(node: ir.Node) -> str | None:
@@ -70,4 +71,6 @@ def _reason(node: ir.Node) -> str | None:
             return reasons.DOUBLE
         if value.dtype not in _TYPES:
             return f"TensorRT has no {value.type.dtype.name.lower()} type"
+        if value.shape is not None and len(value.shape) > _MOST_AXES:
+            return f"TensorRT has no tensors of more than {_MOST_AXES} axes"
     return None

@@ -10,6 +10,7 @@ import onnx
 import xxhash
 from google.protobuf.message import DecodeError
 
+from trtkit.errors import FileError
 from trtkit.files import atomic_write, write_large
 from trtkit.mapped import PackedModel, blocks
 from trtkit.onnx.external import MOST_INLINE, all_tensors, byte_size, entries, is_external, load_weights, point
@@ -18,12 +19,19 @@ from trtkit.recognition import ONNX_MODEL, read_bytes, wrong_file
 from trtkit.tensors import TensorSpec
 from trtkit.watch import watch_path
 
+_MOST_LEVELS = 31  # Protocol Buffers parses messages 100 deep, and a level takes three
+
 
 def read_onnx(path: Path, external_data_dir: Path | None) -> onnx.ModelProto:
     watch_path(path)
     try:
         model = onnx.ModelProto.FromString(read_bytes(path, ONNX_MODEL))
     except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise FileError(
+                f"Cannot load {str(path)!r}: its branches or loops lie inside one another more than {_MOST_LEVELS} "
+                "deep, which Protocol Buffers cannot parse. Export it with fewer levels."
+            ) from error
         raise wrong_file(path, ONNX_MODEL, "it does not parse") from error
     # The opsets are stored after the graph, so a file cut short has none.
     if not (model.ir_version and model.graph.output and model.opset_import):

@@ -6,8 +6,8 @@ import onnx
 import pytest
 from PIL import Image
 
-from tests.models import assert_agrees, convnet, infer, noise
-from trtkit import CpuRunner, LoadOnnx, LoadTrtGraph, OnnxRunner, RunResults
+from tests.models import assert_agrees, convnet, infer, model, noise
+from trtkit import CpuRunner, LoadOnnx, LoadTrtGraph, OnnxRunner, RunResults, inspect_file
 
 NAMES = {"cpu": "CpuRunner", "trt": "TrtRunner"}
 
@@ -115,3 +115,14 @@ def test_surgeon_cuts_marks_and_reshapes(cli):
     outputs = infer(OnnxRunner(LoadOnnx("part.onnx")), conv=(conv := noise(3, 8, 4, 4)))
     np.testing.assert_array_equal(outputs["relu"], conv.clip(0))
     np.testing.assert_array_equal(outputs["flat"], conv.clip(0).max((2, 3)))
+
+
+def test_inspect_shows_a_large_id_whole(cli):
+    np.savez("ids.npz", ids=[0, 26_083])
+    assert "26,083" in str(inspect_file("ids.npz"))
+
+
+def test_images_for_several_inputs_ask_for_the_others_values(cli):
+    onnx.save(model("(float[1,3,4,4] a, float[1] b) => (float[1,3,4,4] y) { y = Add(a, b) }"), "two.onnx")
+    Image.new("RGB", (4, 4)).save("black.png")
+    assert "a value with --value, or" in cli.error("record two.onnx --data black.png -o out", status=3)

@@ -146,3 +146,8 @@ def test_bad_options_raise_at_once(make, message):
 def test_a_loader_of_the_wrong_kind_is_named(path):
     with pytest.raises(OptionError, match="takes a TrtGraph, not ModelProto"), trtkit.CpuRunner(LoadOnnx(path)):
         pass
+
+
+def test_asking_a_loader_for_its_values_attribute_says_to_call_it(path):
+    with pytest.raises(AttributeError, match=r"call it to get its value, as in loader\(\)\.report"):
+        _ = CreateTrtGraph(LoadOnnx(path)).report

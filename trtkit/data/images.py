@@ -116,7 +116,7 @@ class ImageFolder:
         if len(names) != 1 or named not in ([], names):
             raise FeedError(
                 f"Images feed one input, and those without a value are: {listing(names)}. "
-                "Pass ImageFolder(path, input=name), with values={name: value} for any others."
+                "Give all but one of them a value with values=, or pass feeds that hold every input."
             )
         name = names[0]
         spec = inputs.get(name, TensorSpec(np.dtype("float32"), None))

@@ -113,5 +113,5 @@ def _cell(name: str, value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value))
     if isinstance(value, float):
-        return f"{value:.4g}"
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"  # so that an id shows whole
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar
 
 from trtkit.display import as_python
 from trtkit.errors import OptionError
@@ -55,6 +55,13 @@ class Loader(abc.ABC, Generic[T]):
         value = self._current()
         watch(lambda: self._current() is value)
         return value
+
+    if not TYPE_CHECKING:  # which would then let every name pass
+
+        def __getattr__(self, name):
+            problem = f"{type(self).__name__!r} object has no attribute {name!r}"
+            advice = f". It is a loader: call it to get its value, as in loader().{name}"
+            raise AttributeError(problem + advice * (not name.startswith("_")))
 
     @abc.abstractmethod
     def _load(self) -> T: ...

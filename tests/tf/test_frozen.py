@@ -201,3 +201,15 @@ def test_tensorflow_opens_no_device_of_its_own_choosing(path):
         print(set(gpus), context.context()._initialized)
     """
     assert python(code, path) == "{0} False"
+
+
+def test_an_output_that_tensorflow_would_fuse_away_is_given():
+    def swish():
+        x = v1.placeholder(tf.float32, (1, 3, 3, 2), "x")
+        y = tf.nn.bias_add(tf.nn.conv2d(x, np.ones((1, 1, 2, 2), np.float32), 1, "SAME"), [1.0, 2.0])
+        gate = tf.sigmoid(y, name="gate")
+        tf.multiply(y, gate, name="out")
+
+    runner = TfRunner(LoadFrozenGraph(graph_def(swish), outputs=["gate", "out"]))
+    results = infer(runner, x=np.zeros((1, 3, 3, 2), np.float32))
+    np.testing.assert_allclose(results["out"], results["gate"] * [1, 2], rtol=1e-6)

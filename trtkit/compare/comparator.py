@@ -131,8 +131,8 @@ class Comparator:
                 else:
                     judge.judge(expected, actual, Setting("candidate", iteration, precision, cutoffs), found)
                     if found.failures and len(recorded) == 2 and recorded[0].saw_another_feed(recorded[1], iteration):
-                        note = ". The two sides were recorded on different feeds"
-                        found.failures = [dataclasses.replace(f, message=f.message + note) for f in found.failures]
+                        cause = "the two sides were recorded on different feeds. Give both the same data"
+                        found.failures = [dataclasses.replace(failure, message=cause) for failure in found.failures]
                 tally.add(found)
                 tally.iterations += 1
                 advance()

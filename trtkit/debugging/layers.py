@@ -73,7 +73,7 @@ class _Bench:
         with contextlib.ExitStack() as active:
             if isinstance(model, TfGraph):
                 chain = [
-                    TfRunner(_tapped(model, inner) if inner else model),
+                    TfRunner(model),
                     active.enter_context(_exported(model, conversion, self.feeds[0])),
                     self.engine,
                 ]
@@ -125,19 +125,6 @@ class _Bench:
                 message = "the fault goes away when this tensor is an output, so it lies in what is fused around it"
                 return Divergence(tensor.name, tensor.op, step, message)
         return found
-
-
-def _tapped(graph: TfGraph, names: Sequence[str]) -> TfGraph:
-    """With a reader for each of these outputs, or TensorFlow may fuse it away, as it does a swish's sigmoid."""
-    from trtkit.tf.nodes import by_name, unused_name
-    from trtkit.tf.runtime import tf
-
-    graph_def, taken, taps = copy.deepcopy(graph.graph_def), by_name(graph.graph_def), dict(graph.output_tensors)
-    for index, name in enumerate(names):
-        tap = graph_def.node.add(name=unused_name(f"tap_{index}", taken), op="Identity", input=[taps[name]])
-        tap.attr["T"].type = tf.as_dtype(graph.outputs[name].dtype).as_datatype_enum
-        taps[name] = f"{tap.name}:0"
-    return dataclasses.replace(graph, graph_def=graph_def, output_tensors=taps)
 
 
 def compare_layers(

@@ -25,23 +25,18 @@ class TfRunner(Runner):
         return super().__getstate__() | {"_source": with_tf_loader(self._source)}  # which can travel frozen
 
     def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
-        from trtkit.tf.runtime import import_graph, session, tf
+        from trtkit.tf.runtime import open_graph, tf
 
         graph = resolve_tf(self._source, "TfRunner")
-        running = session(import_graph(graph.graph_def), gpu=self._gpu)
-        cleanup.callback(running.close)
+        fetched = graph.output_tensors.values()
+        running, fetches = open_graph(graph.graph_def, fetched, graph.initializers, cleanup, gpu=self._gpu)
         if self._gpu and not any(device.device_type == "GPU" for device in running.list_devices()):
             raise NoGpuError("TfRunner was asked for the GPU, but TensorFlow sees none. Leave gpu=True out.")
-
-        try:
-            running.run(list(graph.initializers))
-        except tf.errors.OpError as error:
-            raise RunError(f"TensorFlow cannot fill the lookup tables: {brief(error.message)}") from error
 
         def run(feed: Arrays) -> Arrays:
             try:
                 fed = {tensor: feed[name] for name, tensor in graph.input_tensors.items()}
-                results = running.run(list(graph.output_tensors.values()), fed)
+                results = running.run(fetches, fed)
             except tf.errors.OpError as error:
                 raise RunError(f"TensorFlow failed: {brief(error.message)}") from error
             # A result may share memory with the feed, a constant or another result.

@@ -19,7 +19,7 @@ from trtkit.optional import require
 from trtkit.tensors import Arrays
 from trtkit.tf.graph import tensor_name
 from trtkit.tf.nodes import CARRIERS, all_nodes, become_constant, by_name
-from trtkit.tf.runtime import import_graph, import_structure, session, tf
+from trtkit.tf.runtime import import_structure, open_graph, tf
 
 try_evaluate_constant = require("tensorflow.python.framework.tensor_util", extra="tensorflow").try_evaluate_constant
 
@@ -53,14 +53,10 @@ class TfSession:
 
 
 def _open(piece: Piece, opened: contextlib.ExitStack) -> Callable[[Sequence[Any]], Any]:
-    running = session(import_graph(tf.compat.v1.GraphDef.FromString(piece.graph_def)))
-    opened.callback(running.close)
-    try:
-        running.run(list(piece.initializers))
-    except tf.errors.OpError as error:
-        raise RunError(f"TensorFlow cannot fill the lookup tables: {brief(error.message)}") from error
+    graph_def = tf.compat.v1.GraphDef.FromString(piece.graph_def)
+    running, fetches = open_graph(graph_def, piece.fetched, piece.initializers, opened)
     fed = list(map(tensor_name, piece.fed))
-    return lambda arrays: running.run(list(piece.fetched), dict(zip(fed, arrays, strict=True)))
+    return lambda arrays: running.run(fetches, dict(zip(fed, arrays, strict=True)))
 
 
 def annotate(node: ir.Node) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trtkit.errors import ConversionError, brief
+from trtkit.errors import ConversionError, RunError, brief
 from trtkit.optional import require
 
 tf = require("tensorflow", extra="tensorflow")
@@ -56,6 +56,26 @@ def session(graph: Any = None, *, gpu: bool = False, optimize: bool = True) -> A
     else:
         config.device_count["GPU"] = 0
     return tf.compat.v1.Session(graph=graph, config=config)
+
+
+def open_graph(
+    graph_def: Any,
+    fetched: Iterable[str],
+    initializers: Iterable[str],
+    cleanup: contextlib.ExitStack,
+    *,
+    gpu: bool = False,
+) -> tuple[Any, list[Any]]:
+    """A session with its lookup tables filled, and what to fetch from it for those tensors."""
+    with import_graph(graph_def).as_default() as graph:
+        # Without a reader of its own, one may be fused away, as a swish's sigmoid is.
+        fetches = [tf.identity(graph.as_graph_element(name), name="trtkit_output") for name in fetched]
+    cleanup.callback((running := session(graph, gpu=gpu)).close)
+    try:
+        running.run(list(initializers))
+    except tf.errors.OpError as error:
+        raise RunError(f"TensorFlow cannot fill the lookup tables: {brief(error.message)}") from error
+    return running, fetches
 
 
 def eagerly() -> Any:

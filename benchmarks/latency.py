@@ -22,6 +22,7 @@ from trtkit import Comparator, CreateTrtGraph, FunctionRunner, LoadOnnx, OnnxRun
 from trtkit.trt.cuda import first_gpu
 
 ABOVE_REPLAY_MS = 0.07
+TIMES_POLYGRAPHY = {("ResNet50", 1): 2.5, ("MobileNetV2", 1): 3, ("ResNet50", 32): 1.5}
 Feeds = list[dict[str, Any]]
 
 
@@ -56,9 +57,9 @@ def is_right(graph: TrtGraph, path: Path, ours: TrtRunner, theirs: Any, feeds: F
 
 
 def between_results(runner: TrtRunner, feeds: Feeds, calls: int) -> np.ndarray:
-    """Milliseconds a feed through `infer_many`, over each two in a row, since two calls are in flight."""
+    """Milliseconds a feed through `infer_many`, over each three in a row, since three calls are in flight."""
     ends = [time.perf_counter() for _ in runner.infer_many(itertools.islice(itertools.cycle(feeds), calls))]
-    return np.diff(ends[10::2]) * 1e3 / 2
+    return np.diff(ends[9:-3:3]) * 1e3 / 3
 
 
 def measure_classifier(folder: Path, name: str, batch: int) -> bool:
@@ -85,7 +86,7 @@ def measure_classifier(folder: Path, name: str, batch: int) -> bool:
         met = [is_right(graph, folder / f"{name}.onnx", ours, theirs, feeds[: max(4 // batch, 1)])]
     if batch == 1:
         met.append(target("ms above replay", ms["trtkit"] - ms["replay"], most=ABOVE_REPLAY_MS))
-    met.append(target("infer, times Polygraphy", ms["Polygraphy"] / ms["trtkit"], 2 if batch == 1 else 1.5))
+    met.append(target("infer, times Polygraphy", ms["Polygraphy"] / ms["trtkit"], TIMES_POLYGRAPHY[name, batch]))
     if batch == 32:
         met.append(target("infer_many, times Polygraphy", ms["Polygraphy"] / ms["infer_many"], 2))
         met.append(target("infer_many over replay", ms["infer_many"] / ms["replay"], most=1.1))
@@ -109,6 +110,6 @@ def measure_minilm(folder: Path, lengths: range) -> bool:
 if __name__ == "__main__":
     print(first_gpu().name)
     root = Path(sys.argv[1])
-    passed = [measure_classifier(root, *case) for case in [("ResNet50", 1), ("MobileNetV2", 1), ("ResNet50", 32)]]
+    passed = [measure_classifier(root, *case) for case in TIMES_POLYGRAPHY]
     passed += [measure_minilm(root, lengths) for lengths in (range(8, 64), range(8, 168))]
     sys.exit(0 if all(passed) else 1)

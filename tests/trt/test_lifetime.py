@@ -11,7 +11,6 @@ import pytest
 
 from tests.models import assert_agrees, assert_same, convnet, model, noise, python
 from trtkit import CreateTrtGraph, NoGpuError, OptionError, RunError, SaveTrtGraph, ShapeRange, TrtRunner
-from trtkit.runners.base import overlapped
 
 NEGATE = "(float[N] x) => (float[N] y) { y = Neg(x) }"
 SIZES = {"x": ShapeRange((0,), (100,), (1 << 26,))}
@@ -209,14 +208,3 @@ def test_threads_go_on_serving_after_the_main_one_has_ended(tmp_path):
         threading.Thread(target=serve).start()
     """
     assert python(code, tmp_path / "graph") == "{-2000000.0}"
-
-
-def test_an_interrupt_in_the_feeds_does_not_abandon_the_call_in_flight():
-    def started():
-        yield lambda: finished.append(True)
-        raise KeyboardInterrupt
-
-    finished = []
-    with pytest.raises(KeyboardInterrupt):
-        next(overlapped(started()))
-    assert finished

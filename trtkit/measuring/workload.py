@@ -34,9 +34,9 @@ class Workload:
             with blamed(f"{name}, on feed {index}"):
                 for _ in range(calls):
                     runner.infer(self.feeds[index])
-                # Calls that overlap take turns on two sets of buffers.
+                # Calls that overlap take turns on several sets of buffers.
                 if isinstance(runner, TrtRunner):
-                    collections.deque(runner.infer_many([self.feeds[index]] * 2 * calls), maxlen=0)
+                    collections.deque(runner.infer_many([self.feeds[index]] * 3 * calls), maxlen=0)
                     if calls:
                         runner.warm_up(self.feeds[index])
 

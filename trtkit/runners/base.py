@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import abc
+import collections
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from trtkit.runners.spans import Span
 
 T = TypeVar("T")
+_IN_FLIGHT = 3  # with two, the GPU idles whenever they finish together
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,7 @@ class Runner(abc.ABC):
     def infer_many(self, feeds: Iterable[Feed]) -> Iterator[Arrays]:
         """The outputs for each feed, in order.
 
-        `TrtRunner` reads one feed ahead, to copy it while the GPU works on the one before.
+        `TrtRunner` reads two feeds ahead, to copy them while the GPU works.
         """
         if self._active().start is None:
             return (self.infer(feed) for feed in feeds)  # `map` would end quietly on a model's StopIteration
@@ -159,21 +162,20 @@ class Runner(abc.ABC):
 
 
 def overlapped(started: Iterator[Callable[[], T]]) -> Iterator[T]:
-    """The results of calls, each of which is started before the last is waited for."""
-    pending = next(started, None)
+    """The results of calls, of which the next two are started before one is waited for."""
+    pending: collections.deque[Callable[[], T]] = collections.deque()
     try:
-        while pending is not None:
-            finish, pending = pending, None
+        while True:
             try:
-                pending = next(started, None)
+                pending.extend(itertools.islice(started, _IN_FLIGHT - len(pending)))
             except Exception:
-                yield finish()  # a bad feed does not cost the result before it
+                while pending:  # a bad feed does not cost the results before it
+                    yield pending.popleft()()
                 raise
-            except BaseException:
-                pending = finish
-                raise
-            yield finish()
+            if not pending:
+                return
+            yield pending.popleft()()
     finally:
-        if pending is not None:
+        for finish in pending:
             with contextlib.suppress(TrtkitError):  # nobody wants it, and its runner may be closed
-                pending()
+                finish()

@@ -109,7 +109,7 @@ class TrtRunner(_GraphRunner):
     @overload
     def infer_many(self, feeds: Iterable[Feed], *, on_gpu: Literal[True]) -> Iterator[dict[str, GpuArray]]: ...
     def infer_many(self, feeds: Iterable[Feed], *, on_gpu: bool = False) -> Iterator[Tensors]:
-        """The outputs for each feed, in order. It reads one feed ahead, to copy it while the GPU works."""
+        """The outputs for each feed, in order. It reads two feeds ahead, to copy them while the GPU works."""
         if not on_gpu:
             return super().infer_many(feeds)
         self._active()

@@ -27,6 +27,8 @@ class Shelf:
     share: float
 
     def find(self, key: str) -> Path | None:
+        if not _limit():
+            return None
         path = self._folder() / key
         try:
             _check_private(path.parent)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 _MOST_LISTED = 8
 
@@ -50,6 +51,15 @@ class NoGpuError(RunError):
 
 class ComparisonError(TrtkitError, AssertionError):
     """A comparison failed; `raise_if_failed()` raises it, with the report as its message."""
+
+
+@contextlib.contextmanager
+def blamed(who: str) -> Iterator[None]:
+    """An error of trtkit's from inside keeps its type, and begins by saying whom it concerns."""
+    try:
+        yield
+    except TrtkitError as error:
+        raise type(error)(f"{who}: {error}") from error
 
 
 def listing(names: Iterable[object]) -> str:

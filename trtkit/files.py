@@ -1,4 +1,4 @@
-"""Check paths, and write files whole or not at all."""
+"""Check paths, list folders, and write files whole or not at all."""
 
 from __future__ import annotations
 
@@ -19,6 +19,16 @@ def as_path(path: object, what: str) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise OptionError(f"{what} must be a path, not {path!r:.80}.")
     return Path(path).expanduser()
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    """At any depth and through links, as a reader finds them. A link back up is not followed."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        if here.is_symlink() and any(map(here.samefile, here.parents[: len(here.parts) - len(folder.parts)])):
+            folders.clear()
+        else:
+            yield from (here / name for name in names)
 
 
 @contextlib.contextmanager
@@ -42,6 +52,11 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
 
 
 def write_large(path: Path, blocks: Iterable[memoryview], size: int) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib.metadata
-import os
 from collections.abc import Iterator, Mapping
 from numbers import Number
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from trtkit.files import files_below
 from trtkit.mapped import BLOCK, blocks
 
 # Those whose code decides what a conversion gives, besides TensorRT.
@@ -63,8 +63,7 @@ def _pieces(value: Any) -> Iterator[bytes | memoryview]:
 
 def _content(path: Path) -> Iterator[bytes]:
     if path.is_dir():
-        files = sorted(Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
-        yield from (_digest((str(file.relative_to(path)), file)) for file in files)
+        yield from (_digest((str(file.relative_to(path)), file)) for file in sorted(files_below(path)))
     else:
         with path.open("rb") as file:
             yield from iter(functools.partial(file.read, BLOCK // 16), b"")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from trtkit.errors import OptionError
-from trtkit.tensors import ShapeRange, as_shape, by_public_name
+from trtkit.tensors import Shape, ShapeRange, as_shape, by_public_name
 
 ShapeOption = Sequence[int] | Sequence[Sequence[int]] | ShapeRange
 # For each input, the ranges that it is planned for. A fixed shape is a range of one.
@@ -15,17 +15,29 @@ ShapePlan = dict[str, tuple[ShapeRange, ...]]
 
 def as_shape_plan(input_shapes: Mapping[str, ShapeOption] | None) -> ShapePlan:
     stated = by_public_name({} if input_shapes is None else input_shapes, "input_shapes")
-    return {name: _as_ranges(option, f"input_shapes[{name!r}]") for name, option in stated.items()}
+    return {name: _planned(option, f"input_shapes[{name!r}]") for name, option in stated.items()}
 
 
-def _as_ranges(option: Any, what: str) -> tuple[ShapeRange, ...]:
-    if isinstance(option, ShapeRange):
-        return (option,)
-    is_list = isinstance(option, list | tuple) and option and all(isinstance(item, Iterable) for item in option)
-    shapes = [as_shape(shape, what) for shape in (option if is_list else [option])]
-    if len(set(map(len, shapes))) > 1:
+def _planned(option: Any, what: str) -> tuple[ShapeRange, ...]:
+    ranges = tuple(dict.fromkeys(as_ranges(as_shape_option(option, what))))
+    if len({len(each.opt) for each in ranges}) > 1:
         raise OptionError(f"{what} mixes ranks. Give every shape the same number of sizes.")
-    return tuple(ShapeRange.covering([shape]) for shape in dict.fromkeys(shapes))
+    return ranges
+
+
+def as_shape_option(option: Any, what: str) -> Shape | list[Shape] | ShapeRange:
+    if isinstance(option, ShapeRange):
+        return option
+    if isinstance(option, list | tuple) and option and all(isinstance(item, Iterable) for item in option):
+        return [as_shape(shape, what) for shape in option]
+    return as_shape(option, what)
+
+
+def as_ranges(option: Any) -> list[ShapeRange]:
+    """What `as_shape_option` gave, as the ranges to take in turn."""
+    if isinstance(option, ShapeRange):
+        return [option]
+    return [ShapeRange.covering([shape]) for shape in (option if isinstance(option, list) else [option])]
 
 
 def envelope(ranges: Sequence[ShapeRange]) -> ShapeRange:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 
 import xxhash
+
+from trtkit.files import files_below
 
 Unchanged = Callable[[], bool]
 
@@ -52,8 +53,7 @@ def watch_path(path: Path) -> None:
 
 def _stats(path: Path) -> dict[Path, tuple[int, ...]]:
     stats: dict[Path, tuple[int, ...]] = {}
-    below = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    for file in below if path.is_dir() else [path]:
+    for file in files_below(path) if path.is_dir() else [path]:
         with contextlib.suppress(OSError):
             stat = file.stat()
             stats[file] = (max(stat.st_ctime_ns, stat.st_mtime_ns), stat.st_mtime_ns, stat.st_size, stat.st_ino)

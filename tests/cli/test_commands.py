@@ -56,6 +56,14 @@ def test_without_a_gpu_the_runner_is_said_and_can_be_insisted_on(cli, without_gp
     assert cli.json(command, "--runner", "trt", status=3)["error"]["type"] == "NoGpuError"
 
 
+def test_a_plain_plan_is_never_sent_to_the_cpu(cli, without_gpu):
+    cli("convert model.onnx --engines plans")
+    for command in ("check model.onnx plans/0.plan", "bench plans/0.plan", "record plans/0.plan -o out"):
+        for error in (cli.error(command, status=3), cli.error(command, "--runner", "cpu")):
+            assert "runs only on a GPU" in error and "CpuRunner" not in error
+    assert "TrtRunner(" in cli("bench plans/0.plan --script").out
+
+
 @pytest.mark.gpu
 def test_with_a_gpu_it_is_used_also_for_a_plain_plan(cli):
     cli("convert model.onnx --engines plans")
@@ -81,12 +89,20 @@ def test_check_holds_files_to_one_another_and_to_recorded_results(cli):
     }
 
 
-def test_images_are_scaled_as_asked(cli):
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--image-range -1 1 --mean 0 1 0 --std 2",
+        "--image-range -1,1 --mean 0,1.,0 --std=2,2,2 --image-size 16x16",
+        "--image-range=-1,1 --mean [0, 1, 0] --std 2",
+    ],
+)
+def test_images_are_scaled_as_asked(cli, flags):
     Image.new("RGB", (20, 20), (255, 0, 255)).save("photo.png")
-    cli("record model.onnx -d photo.png --image-range -1 1 --mean 0 1 0 --std 2 -o out")
+    cli(f"record model.onnx -d photo.png {flags} -o 1,2")
     image = np.broadcast_to(np.float32([0.5, -1, 0.5])[:, None, None], (1, 3, 16, 16))
     expected = infer(OnnxRunner(LoadOnnx("model.onnx")), image=image)["logits"]
-    np.testing.assert_allclose(RunResults.load("out")[0]["logits"], expected, rtol=1e-5)
+    np.testing.assert_allclose(RunResults.load("1,2")[0]["logits"], expected, rtol=1e-5)
 
 
 def test_an_overflow_is_found_reduced_and_tuned_away(cli):

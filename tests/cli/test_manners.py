@@ -45,6 +45,8 @@ def start(*words, **options):
         ("convert .", 3, "such as 'model.onnx'"),
         ("check model.onnx --data feed.npz --seed 1", 2, "--seed has no effect"),
         ("check model.onnx model.onnx -p fp16", 2, "--precision has no effect"),
+        ("check model.onnx --layers -d feed.npz --shape imag=2x3x16x16", 2, "Did you mean 'image'?"),
+        ("reduce model.onnx -d feed.npz --shape imag=2x3x16x16", 2, "Did you mean 'image'?"),
         ("check model.onnx --report a.txt", 2, "End it in"),
         ("check model.onnx --data x.npz", 3, "x.npz"),
         ("surgeon model.onnx -o out.onnx", 2, "nothing to do"),

@@ -16,6 +16,7 @@ class Flag:
         self.name = self.spellings[-1]
         self.option: str = settings.get("dest", self.name.lstrip("-").replace("-", "_"))
         self.settings = {"help": help} | ({"metavar": metavar} if metavar else {"action": "store_true"}) | settings
+        self.takes_numbers = "nargs" in settings and settings.get("type") in (int, float)
 
 
 class Group(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from trtkit._version import __version__
@@ -302,7 +302,22 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     for word in rest[: rest.index("--") if "--" in rest else None]:
         if word.startswith("--") and (flag := word.partition("=")[0]) not in known:
             parser.error(f"{flag} is not a flag of {name}{_nearest(flag, known)}")
+    rest = list(_numbers_apart(rest, {flag.name for flag in parser.flags if flag.takes_numbers}))
     return vars(parser.parse_args(rest) if "--" in rest else parser.parse_intermixed_args(rest))
+
+
+def _numbers_apart(words: Sequence[str], flags: Collection[str]) -> Iterator[str]:
+    """`1,2` as `1 2` after these flags. A `type` would come too late, since argparse takes `-1,1` for a flag."""
+    takes_numbers = False
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if word.startswith("--"):
+            takes_numbers = flag in flags
+            yield from [flag, *(values.numbers(value) or [value])] if takes_numbers and equals else [word]
+        else:
+            numbers = values.numbers(word) if takes_numbers else []
+            takes_numbers = bool(numbers)
+            yield from numbers or [word]
 
 
 def _nearest(flag: str, known: list[str]) -> str:

@@ -12,9 +12,10 @@ from trtkit import recognition
 from trtkit.cli import flags
 from trtkit.cli.guard import check_outputs
 from trtkit.cli.script import Code, Script, api
-from trtkit.errors import OptionError
+from trtkit.errors import NoGpuError, OptionError
 from trtkit.files import as_path
 from trtkit.loaders.recognising import LOADERS
+from trtkit.trt.library import find_tensorrt
 
 _TF_MODELS = (recognition.FROZEN_GRAPH, recognition.SAVED_MODEL, recognition.KERAS_MODEL, recognition.CHECKPOINT)
 MODELS = (recognition.ONNX_MODEL, *_TF_MODELS)
@@ -150,8 +151,10 @@ class Job:
     def graph_runner(self, cpu_shows: str = "rounding and overflow, but no fault of TensorRT's kernels") -> Code:
         """The class that runs converted graphs. The choice is always said."""
         if self.runner is None:
-            needs_gpu = recognition.ENGINE in self._kinds.values() or "device" in self.given
-            asked = self.get("runner") or ("trt" if needs_gpu else None)
+            plan = next((path for path, kind in self._kinds.items() if kind == recognition.ENGINE), None)
+            asked = self.get("runner") or ("trt" if plan or "device" in self.given else None)
+            if plan:
+                self._check_plan_can_run(plan, asked)
             if asked == "trt" or (asked is None and trtkit.has_gpu()):
                 self.runner, note = "TrtRunner", "Using TrtRunner, which runs the engines on the GPU."
             else:
@@ -171,6 +174,15 @@ class Job:
     def runner_of_graph(self, graph: Code, label: str | None = None) -> Code:
         runner = self.graph_runner()
         return _runner(runner, graph, label, **(self.take("device") if self.runner == "TrtRunner" else {}))
+
+    def _check_plan_can_run(self, plan: str, runner: str | None) -> None:
+        problem = f"{plan!r} is a plain engine, which runs only on a GPU"
+        instead = "name the model or the saved graph that it came from"
+        if runner == "cpu":
+            raise OptionError(f"{problem}. Leave out --runner cpu, or {instead}.")
+        if "script" not in self.given and not trtkit.has_gpu():
+            find_tensorrt()  # a missing extra may be why, and --install can mend that
+            raise NoGpuError(f"{problem}, and none is usable. `trtkit doctor` says why; or {instead}.")
 
     def _tidy(self, option: str, value: Any) -> Any:
         flag = self._spellings[option]

@@ -11,6 +11,7 @@ from typing import Any
 from trtkit.cli.script import api
 
 _SIZES = re.compile(r"\s*[,x×X]\s*")  # noqa: RUF001
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def named(
@@ -50,6 +51,12 @@ def open_shape(text: str) -> tuple[int | str | None, ...]:
     if not all(re.fullmatch(r"\d+|-1|\?|[^\W\d]\w*", size) for size in sizes):
         raise ValueError(text)
     return tuple(None if size in ("?", "-1", "None") else int(size) if size.isdecimal() else size for size in sizes)
+
+
+def numbers(text: str) -> list[str]:
+    """Each number of a list that is written as a shape is. Any other word has none."""
+    words = _SIZES.split(_unbracketed(text))
+    return words if all(map(_NUMBER.fullmatch, words)) else []
 
 
 def bounds(text: str) -> tuple[Any, Any]:

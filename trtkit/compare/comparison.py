@@ -10,7 +10,7 @@ from types import ModuleType
 
 from trtkit.compare.findings import Failure, OutputSummary, Picture
 from trtkit.errors import ComparisonError, OptionError
-from trtkit.files import PathLike, as_path, atomic_write
+from trtkit.files import PathLike, as_path, write_text
 
 _FORMATS = {".json": "json", ".html": "html", ".xml": "junit"}
 
@@ -52,8 +52,7 @@ class Comparison:
         """Write a report, chosen by the suffix: `.json`, `.html` (one self-contained page) or `.xml` (JUnit)."""
         path = as_path(path, "path")
         text = _format(report_format(path)).render(self)
-        with atomic_write(path) as file:
-            file.write(f"{text}\n".encode())
+        write_text(path, f"{text}\n")
 
     def raise_if_failed(self) -> None:
         """Raise `ComparisonError`, which is also an `AssertionError`."""

@@ -94,14 +94,14 @@ def differences(pair: Pair) -> Finding | None:
     for error in errors():
         worst.add(error, np.zeros(error.size), error)
     found = details(pair, wrong, worst, errors(), {})
-    return Finding(f"{counted(found)} differ; {first_of(found, pair)}", found)
+    return Finding(f"{how_many(found)} differ; {worst_of(found, pair)}", found)
 
 
-def counted(found: Details) -> str:
+def how_many(found: Details) -> str:
     return f"{found.wrong} of {found.size} values ({found.share * 100:.3g}%)"
 
 
-def first_of(found: Details, pair: Pair) -> str:
+def worst_of(found: Details, pair: Pair) -> str:
     at = found.worst[0].index
     return f"at {list(at)} the reference has {_show(pair.reference[at])} and the candidate {_show(pair.candidate[at])}"
 

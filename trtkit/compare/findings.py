@@ -12,6 +12,7 @@ import numpy as np
 from trtkit.tensors import Array, Shape
 
 MOST_PICTURES = 8
+MOST_BOXES = 100  # of one side in a picture
 _MOST_DECADES = 12
 _LEAST_DECADE, _MOST_DECADE = -324, 308  # of a float64
 

@@ -37,7 +37,6 @@ class RunResults(Sequence[Arrays]):
     """
 
     def __init__(self, results: Iterable[Mapping[str, Any]], *, precision: str = "FP32") -> None:
-        """From outputs that you already have."""
         listed = [results] if isinstance(results, Mapping) else results
         entries = ((as_arrays(outputs, "Each result", OptionError), None) for outputs in listed)
         self._write(entries, {"runner": "results", "precision": as_precision(precision), "cutoffs": None})

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from trtkit.compare.allowance import Allowance, DefaultAllowance, StatedAllowance
-from trtkit.compare.diagnosis import Worst, counted, details, first_of
+from trtkit.compare.diagnosis import Worst, details, how_many, worst_of
 from trtkit.compare.findings import Finding
 from trtkit.compare.kinds import precision_of, widened
 from trtkit.compare.pair import Pair
@@ -108,12 +108,12 @@ class Tolerance(ByPosition):
         errors = (pair.errors(*sides) for sides in part_pairs(pair.reference, pair.candidate, pair.dtype))
         found = details(pair, wrong, worst, errors, passing)
 
-        problem = f"{counted(found)} are outside {allowance}"
+        problem = f"{how_many(found)} are outside {allowance}"
         if self.statistic == "mean" or not wrong:
             problem = f"the mean error of {pair.mean_error:.3g} is too large for {allowance}"
         statistic = "" if self.statistic == "max" else f", statistic={self.statistic!r}"
         ways = " or ".join(f"Tolerance({option}={value:g}{statistic})" for option, value in passing.items())
-        where = f"{first_of(found, pair)} (allowed: {found.worst[0].allowed:.2g})"
+        where = f"{worst_of(found, pair)} (allowed: {found.worst[0].allowed:.2g})"
         return Finding(f"{problem}; {where}. {ways or 'No tolerance'} would pass", found, allowance.rounding_from())
 
     def _passing(self, pair: Pair, largest_ratio: float, magnitude: float) -> dict[str, float]:

@@ -10,7 +10,7 @@ from typing import Any
 from trtkit.compare.calls import Caller, Facts, Mishap
 from trtkit.compare.findings import Failure
 from trtkit.compare.judge import Judge, Round, Setting
-from trtkit.errors import TrtkitError
+from trtkit.errors import blamed
 from trtkit.feeds import Feed
 from trtkit.precision.names import coarsest
 from trtkit.tensors import Arrays
@@ -75,14 +75,12 @@ class Trial:
 
     def _call(self, name: str, feed: Feed, iteration: int) -> tuple[Arrays, float]:
         caller = self._callers[name]
-        try:
+        with blamed(f"{name}, on feed {iteration}"):
             with self._lock:
                 for _ in range(self._warm_up if name in self._cold else 0):
                     caller.call(feed, iteration)
                 self._cold.discard(name)
             return caller.call(feed, iteration)
-        except TrtkitError as error:
-            raise type(error)(f"{name}, on feed {iteration}: {error}") from error
 
 
 def _record(mishap: Mishap, runner: str, iteration: int | None, found: Round) -> None:

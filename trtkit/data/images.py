@@ -58,7 +58,11 @@ class ImageFolder:
         vars(self)["values"] = by_public_name(self.values or {}, "values")
         self._sides()
         if self.value_range is not None:
-            as_bounds(self.value_range, "value_range")
+            vars(self)["value_range"] = ends = as_bounds(self.value_range, "value_range")
+            if any(map(np.ndim, ends)):
+                raise OptionError(
+                    f"value_range must be two numbers, not {ends}. To scale by channel, use mean and std."
+                )
         for option, least in (("mean", -math.inf), ("std", 0)):
             if (given := getattr(self, option)) is not None:
                 vars(self)[option] = _per_channel(given, option, least)

@@ -11,11 +11,11 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 
 from trtkit.data.inputs import Inputs, Planned, from_literal
-from trtkit.data.shapes import ShapeChooser, Shapes, are_values, as_ranges, as_shape_option
+from trtkit.data.shapes import ShapeChooser, Shapes, are_values
 from trtkit.data.values import PATTERNS, Bounds, Pattern, ValueRange, as_bounds, unchanged
 from trtkit.errors import OptionError
 from trtkit.feeds import as_array
-from trtkit.shape_plans import ShapeOption
+from trtkit.shape_plans import ShapeOption, as_ranges, as_shape_option
 from trtkit.tensors import Arrays, ShapeRange, TensorSpec, as_count, by_public_name, check_input_names
 
 

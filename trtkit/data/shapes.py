@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 from trtkit.data.inputs import Inputs, Planned
 from trtkit.errors import OptionError
 from trtkit.shape_plans import envelope
-from trtkit.tensors import Shape, ShapeRange, TensorSpec, as_shape
+from trtkit.tensors import Shape, ShapeRange, TensorSpec
 
 _UNKNOWN_IMAGE_SIDE = 224
 _UNKNOWN_LENGTH = 16
 
 Shapes = dict[str, Shape]
-
-
-def as_shape_option(option: Any, what: str) -> Shape | list[Shape] | ShapeRange:
-    if isinstance(option, ShapeRange):
-        return option
-    if isinstance(option, list | tuple) and option and all(isinstance(item, Iterable) for item in option):
-        return [as_shape(shape, what) for shape in option]
-    return as_shape(option, what)
-
-
-def as_ranges(option: Any) -> list[ShapeRange]:
-    """What `as_shape_option` gave, as the ranges to take in turn."""
-    if isinstance(option, ShapeRange):
-        return [option]
-    return [ShapeRange.covering([shape]) for shape in (option if isinstance(option, list) else [option])]
 
 
 def are_values(ranges: Sequence[ShapeRange], spec: TensorSpec) -> bool:

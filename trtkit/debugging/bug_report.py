@@ -17,7 +17,7 @@ import numpy as np
 import trtkit
 from trtkit.compare.comparator import Comparator
 from trtkit.display import counted, printable
-from trtkit.files import PathLike, as_path, atomic_write
+from trtkit.files import PathLike, as_path, atomic_write, write_text
 from trtkit.precision.names import QUANTISED
 from trtkit.tensors import Arrays, ShapeRange
 
@@ -74,9 +74,8 @@ class Reduction:
         folder = as_path(folder, "folder")
         write_onnx(self.model, folder / "model.onnx")
         _write_arrays(self.feed, folder / "inputs.npz")
-        for name, text in {"reproduce.py": _OPENING + (self.script or _OWN_CHECK), "README.md": self._readme()}.items():
-            with atomic_write(folder / name) as file:
-                file.write(text.encode())
+        write_text(folder / "reproduce.py", _OPENING + (self.script or _OWN_CHECK))
+        write_text(folder / "README.md", self._readme())
 
     def _readme(self) -> str:
         """What comes from the model lies in indented blocks, which Markdown leaves as text."""

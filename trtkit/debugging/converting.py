@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trtkit.graph.archive import Saved
 from trtkit.loaders.conversion import CreateTrtGraph, check_option_names
 from trtkit.precision.names import QUANTISED
-from trtkit.tensors import Arrays, ShapeRange, TensorSpec, by_public_name
+from trtkit.tensors import Arrays, ShapeRange, TensorSpec, by_public_name, check_input_names
 from trtkit.trt.library import find_tensorrt
 
 if TYPE_CHECKING:
@@ -57,6 +57,11 @@ def options_of(loader: CreateTrtGraph) -> dict[str, Any]:
 def check_options(model: Any, data: Any, options: Mapping[str, Any]) -> CreateTrtGraph:
     check_option_names(options)
     return CreateTrtGraph(model, data=data, **options)
+
+
+def check_shape_names(options: Mapping[str, Any], feed: Arrays) -> None:
+    """`shapes_for` passes over those of other inputs, since a cut model has lost some."""
+    check_input_names(by_public_name(options.get("input_shapes") or {}, "input_shapes"), feed, "input_shapes")
 
 
 def shapes_for(feeds: Sequence[Arrays], stated: Mapping[str, Any] | None) -> dict[str, Any]:

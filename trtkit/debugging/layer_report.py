@@ -10,7 +10,7 @@ from trtkit.debugging.findings import Divergence, Layer
 from trtkit.debugging.plot import Plot
 from trtkit.display import Table, counted, printable
 from trtkit.errors import OptionError
-from trtkit.files import PathLike, as_path, atomic_write
+from trtkit.files import PathLike, as_path, write_text
 
 _MOST_ROWS, _MOST_ROWS_ON_A_PAGE = 40, 2000
 
@@ -53,9 +53,7 @@ class LayerComparison:
         """Write one self-contained page."""
         if (path := as_path(path, "path")).suffix.lower() != ".html":
             raise OptionError(f"A comparison of layers saves as a page, so end {str(path)!r} in .html.")
-        text = self._html(_MOST_ROWS_ON_A_PAGE, page="Layers")
-        with atomic_write(path) as file:
-            file.write(text.encode())
+        write_text(path, self._html(_MOST_ROWS_ON_A_PAGE, page="Layers"))
 
     def _verdict(self) -> str:
         if self.first is None:

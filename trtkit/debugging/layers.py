@@ -16,7 +16,7 @@ import numpy as np
 from trtkit.compare.comparator import Comparator, Validators, as_comparator
 from trtkit.compare.results import RunResults
 from trtkit.data import Data, DataLoader
-from trtkit.debugging.converting import Variant, check_options, options_of, shapes_for
+from trtkit.debugging.converting import Variant, check_options, check_shape_names, options_of, shapes_for
 from trtkit.debugging.findings import ENGINE, EXPORT, Divergence, Layer
 from trtkit.debugging.judging import Verdict, for_inner_tensors, spooled_feeds
 from trtkit.debugging.layer_report import LayerComparison
@@ -154,6 +154,7 @@ def compare_layers(
     max_bytes = as_count(max_bytes, "max_bytes", least=1)
     options = options_of(check_options(model, data, options))
     feeds = spooled_feeds(source := resolve_model(options["model"], "compare_layers"), options["data"])
+    check_shape_names(options, feeds[0])
     options |= {"model": source, "input_shapes": shapes_for(feeds, options["input_shapes"])}
     options["data"] = feeds if convert_with_data or options["precision"] in QUANTISED else None
     conversion = Variant(**options, measure=True)

@@ -11,7 +11,7 @@ from trtkit.compare.comparator import Validators, as_comparator
 from trtkit.compare.results import RunResults
 from trtkit.data import Data, DataLoader
 from trtkit.debugging.bug_report import Reduction, script_for
-from trtkit.debugging.converting import check_options, shapes_for
+from trtkit.debugging.converting import check_options, check_shape_names, shapes_for
 from trtkit.debugging.judging import for_inner_tensors, in_words, spooled_feeds
 from trtkit.debugging.search import pruned, shortest
 from trtkit.errors import ConversionError, MissingPackageError, NoGpuError, OptionError, RunError, TrtkitError, brief
@@ -101,6 +101,7 @@ def reduce_failure(
     if fails is not None and (not callable(fails) or options or validators is not None or runner is not None):
         raise OptionError("fails must be a function of a model and a feed. It takes the place of all other options.")
     feeds = spooled_feeds(source := resolve_model(model, "reduce_failure"), data)
+    check_shape_names(options, feeds[0])
     try:
         source = as_onnx(source, {name: array.ndim for name, array in feeds[0].items()})
     except ConversionError as error:

@@ -14,6 +14,7 @@ from trtkit.files import PathLike, as_path
 from trtkit.graph.report import Report
 from trtkit.inspecting import arrays, graphs, models
 from trtkit.loaders.recognising import LOADERS, LoadModel
+from trtkit.tensors import format_shape
 
 _FORMAT = 1
 _MOST_ROWS = 30
@@ -109,7 +110,7 @@ def _table(title: str, rows: list[dict[str, Any]]) -> str:
 
 def _cell(name: str, value: Any) -> str:
     if name == "shape":
-        return "any rank" if value is None else f"[{', '.join('?' if size is None else str(size) for size in value)}]"
+        return "any rank" if value is None else format_shape(value)
     if isinstance(value, list):
         return ", ".join(map(str, value))
     if isinstance(value, float):

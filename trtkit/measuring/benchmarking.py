@@ -10,10 +10,10 @@ import numpy as np
 
 from trtkit.data import Data
 from trtkit.display import numbered
-from trtkit.errors import OptionError
+from trtkit.errors import OptionError, blamed
 from trtkit.measuring.benchmark_report import Benchmark, Timing
 from trtkit.measuring.turns import Clock, EachCall, Stream, by_calls, by_seconds, take_turns
-from trtkit.measuring.workload import Workload, blamed, prepared
+from trtkit.measuring.workload import Workload, prepared
 from trtkit.progress import progress
 from trtkit.runners.base import Runner
 from trtkit.tensors import as_count, check_number

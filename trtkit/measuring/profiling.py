@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 
 from trtkit.data import Data
-from trtkit.errors import OptionError
+from trtkit.errors import OptionError, blamed
 from trtkit.feeds import Feed
 from trtkit.garbage import collecting_only_new_objects
 from trtkit.graph.report import Report
@@ -18,7 +18,7 @@ from trtkit.measuring.findings import findings
 from trtkit.measuring.profile_report import Profile
 from trtkit.measuring.segment_time import SegmentTime, shares_of
 from trtkit.measuring.turns import EachCall, by_calls, by_seconds, take_turns
-from trtkit.measuring.workload import blamed, prepared
+from trtkit.measuring.workload import prepared
 from trtkit.progress import progress
 from trtkit.runners.base import Runner
 from trtkit.runners.converted import CpuRunner, TrtRunner

@@ -13,7 +13,7 @@ import numpy as np
 from trtkit.compare.calls import LocalCaller, shared_signature
 from trtkit.data import Data, DataLoader, check_data, iterate_feeds
 from trtkit.display import counted
-from trtkit.errors import TrtkitError
+from trtkit.errors import blamed
 from trtkit.feeds import Feed, as_array
 from trtkit.runners.base import Runner
 from trtkit.runners.converted import TrtRunner
@@ -65,14 +65,6 @@ def prepared(runners: Sequence[Runner], data: Data | None, max_feeds: int) -> It
         for index, feed in enumerate(feeds):
             firsts.setdefault(frozenset((name, _sizes(name, value)) for name, value in feed.items()), index)
         yield Workload(feeds, is_all, list(firsts.values()))
-
-
-@contextlib.contextmanager
-def blamed(who: str) -> Iterator[None]:
-    try:
-        yield
-    except TrtkitError as error:
-        raise type(error)(f"{who}: {error}") from error
 
 
 def _sizes(name: str, value: Any) -> object:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from trtkit.errors import FileError
-from trtkit.files import atomic_write
+from trtkit.files import write_text
 from trtkit.serving.config import CONFIG
 
 Writer = Callable[[Path], object]
@@ -24,7 +24,7 @@ _EXPORTED_CONFIG = "exported.pbtxt"  # in each version: the config as it was mad
 
 
 def text_writer(text: str) -> Writer:
-    return functools.partial(_write_text, text)
+    return functools.partial(write_text, text=text)
 
 
 def add_version(
@@ -49,7 +49,7 @@ def add_version(
                     )
                 _publish(folder := model / str(version or latest + 1), staged, cleanup)
             if sets_config and not _is_exported(model / CONFIG, folder):
-                _write_text(config, model / CONFIG)
+                write_text(model / CONFIG, config)
             return folder
     except OSError as error:
         raise FileError(
@@ -112,8 +112,3 @@ def _publish(folder: Path, staged: Mapping[str, Path], cleanup: contextlib.ExitS
 
 def _hidden_name() -> str:
     return f".{secrets.token_hex(8)}.partial"
-
-
-def _write_text(text: str, path: Path) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode())

@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trtkit.compare.detections.image import BOXES, CLASSES, SCORES, Image
-from trtkit.compare.findings import MOST_PICTURES, Box, Picture
+from trtkit.compare.findings import MOST_BOXES, MOST_PICTURES, Box, Picture
 from trtkit.compare.kinds import kind_of
 from trtkit.feeds import Feed, as_arrays
 from trtkit.tensors import Array
 
-_MOST_BOXES = 100
 _LONGEST_SIDE = 800
 _CHANNELS = (1, 3, 4)
 _MOST_NORMALISED = 2  # boxes that are not clipped reach a little past 1
@@ -45,7 +44,7 @@ def pictures(
 
 def _boxes(image: Image, order: list[int], extent: Array) -> tuple[Box, ...]:
     corners, scores, classes = image.found(BOXES)[:, order] / extent, image.found(SCORES), image.found(CLASSES)
-    best = np.argsort(-scores, kind="stable")[:_MOST_BOXES]
+    best = np.argsort(-scores, kind="stable")[:MOST_BOXES]
     return tuple(
         Box(*sides, f"{label:.10g}" if CLASSES in image.rows else None, score if SCORES in image.rows else None)  # type: ignore[call-arg]
         for sides, label, score in zip(*(array[best].tolist() for array in (corners, classes, scores)), strict=True)

@@ -8,11 +8,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trtkit.compare.findings import Box
+from trtkit.compare.findings import MOST_BOXES, Box
 from trtkit.display import clipped
 from trtkit.tensors import Array
 
-_MOST_BOXES = 100
 _LONGEST_LABEL = 24
 
 
@@ -29,7 +28,7 @@ class Frame(NamedTuple):
 def frames(boxes: Sequence[Box]) -> list[Frame]:
     """The best boxes, less those with a NaN for a side."""
     found = []
-    for box in boxes[:_MOST_BOXES]:
+    for box in boxes[:MOST_BOXES]:
         sides = box.left, box.right, box.top, box.bottom
         if not any(map(math.isnan, sides)):
             x0, x1, y0, y1 = (100 * min(max(side, 0), 1) for side in sides)

@@ -116,6 +116,36 @@ def test_a_frozen_graph_is_found_by_its_bytes_without_tensorflow(entries, tmp_pa
     assert python(code, tmp_path / "graph.pb", loader) == "miss"
 
 
+@pytest.mark.parametrize(("saved_model", "table"), [(False, False), (True, False), (True, True)])
+def test_a_change_to_a_file_that_the_model_reads_gets_a_new_engine(entries, tmp_path, saved_model, table):
+    tf = pytest.importorskip("tensorflow")
+    file, path = tmp_path / "factor.txt", tmp_path / "model"
+    on_cpu = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session(config=on_cpu) as session:
+        x = tf.compat.v1.placeholder("float32", [2], "x")
+        if table:
+            lines = tf.lookup.TextFileInitializer(str(file), tf.int64, -1, tf.float32, 0)
+            factor = tf.lookup.StaticHashTable(lines, 0.0).lookup(tf.zeros([2], tf.int64))
+        else:
+            factor = tf.strings.to_number(tf.io.read_file(str(file)))
+        y = tf.add(tf.nn.relu(x + 1), factor - 1, "y")
+        if saved_model:
+            builder = tf.compat.v1.saved_model.Builder(str(path))
+            signatures = {"serving_default": tf.compat.v1.saved_model.predict_signature_def({"x": x}, {"y": y})}
+            builder.add_meta_graph_and_variables(
+                session, ["serve"], signatures, main_op=tf.compat.v1.tables_initializer()
+            )
+            builder.save()
+        else:
+            path.write_bytes(graph.as_graph_def().SerializeToString())
+    kept = CreateTrtGraph(trtkit.LoadModel(path), minimum_segment_size=1)
+    for number in (2, 3):
+        file.write_text(str(number))
+        for loader in (CreateTrtGraph(trtkit.LoadModel(path), minimum_segment_size=1), kept):
+            with CpuRunner(loader) as runner:
+                assert runner.infer({"x": np.ones(2, "float32")})["y"].tolist() == [number + 1] * 2
+
+
 def test_a_damaged_entry_is_rebuilt(is_hit, entries, caplog):
     is_hit(convnet())
     content = bytearray(entries()[0].read_bytes())

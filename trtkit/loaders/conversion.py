@@ -6,6 +6,7 @@ import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from trtkit.errors import OptionError, suggestion
@@ -180,5 +181,8 @@ def _recipe(model: object) -> tuple[object, ...] | None:
 
 
 def _is_all_in_its_files(model: object, source: Any) -> bool:
-    """A frozen graph's tables may be filled from files elsewhere."""
-    return isinstance(_reader(model), LoadSavedModel) or not getattr(source, "initializers", ())
+    """A graph may read files elsewhere, and a frozen one's tables may be filled from a dataset of them."""
+    if not isinstance(reader := _reader(model), LoadSavedModel):
+        return not (source.initializers or source.files_read)
+    folder = as_path(reader.path, "The model's source").resolve()
+    return all(Path(file).parent.resolve().is_relative_to(folder) for file in source.files_read)

@@ -19,6 +19,7 @@ class TfGraph:
         input_tensors, output_tensors: The tensor in `graph_def` for each of the user's names.
         layers: For a Keras model, the name and class of the layers around each node, by node name.
         initializers: The nodes to run once in a new session, before inference. Each fills a lookup table.
+        files_read: The files that the loaded graph named, and whose content it now holds.
     """
 
     graph_def: Any
@@ -28,6 +29,7 @@ class TfGraph:
     output_tensors: Mapping[str, str]
     layers: Mapping[str, list[tuple[str, str]]] = field(default_factory=dict)
     initializers: tuple[str, ...] = ()
+    files_read: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         inputs, outputs = ({name: str(spec) for name, spec in side.items()} for side in (self.inputs, self.outputs))

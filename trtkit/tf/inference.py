@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trtkit.errors import OptionError, listing, suggestion
@@ -13,7 +13,7 @@ from trtkit.tf.graph import TfGraph, producer, tensor_name
 from trtkit.tf.nodes import all_nodes, by_name, drop_controls, keep_only, rename_nodes
 from trtkit.tf.prune import VARIABLES, ancestors, make_tf_graph
 from trtkit.tf.state import State
-from trtkit.tf.tables import FILLERS, TABLES, embed_files
+from trtkit.tf.tables import FILLERS, TABLES, embed_files, watch_named_files
 from trtkit.tf.training import Settler, is_flag, set_constants
 from trtkit.tf.variables import drop_updates
 
@@ -60,6 +60,7 @@ def for_inference(
     )
     if changed:
         inline_calls(graph_def, roots)
+    files = set(watch_named_files(graph_def).values())  # before those that fill tables are pruned
     state = State(graph_def, setup)
     drop_controls(graph_def, (node.name for node in graph_def.node if node.op in FILLERS))
 
@@ -76,10 +77,11 @@ def for_inference(
     if drop_updates(graph_def, used, fetched):
         used = needed()
     graph_def = state.embedded_in(graph_def, used)
-    embed_files(graph_def)
+    files.update(embed_files(graph_def))
     if wrapper:
         taken = by_name(graph_def)
         inner = {name: name.removeprefix(f"{wrapper}/") for name in used}
         rename_nodes(graph_def, {old: new for old, new in inner.items() if new not in taken})
     drop_unused_functions(graph_def)
-    return make_tf_graph(graph_def, inputs, outputs, None if changed or setup else graph)
+    loaded = make_tf_graph(graph_def, inputs, outputs, None if changed or setup else graph)
+    return replace(loaded, files_read=tuple(sorted(map(str, files))))

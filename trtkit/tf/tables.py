@@ -18,6 +18,7 @@ from trtkit.watch import watch_path
 
 TABLES = {"HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2"}
 FILLERS = {"LookupTableImportV2", "InitializeTableV2", "InitializeTableFromTextFileV2", "InitializeTableFromDataset"}
+_FILE_OPERANDS = {"ReadFile": 0, "InitializeTableFromTextFileV2": 1}
 Content = tuple[Array, Array]
 
 
@@ -122,18 +123,29 @@ def _filled_buckets(handle: Any, keys: Array, values: Array, key_type: Any, valu
     return keys[kept], values[rows[kept]]
 
 
-def embed_files(graph_def: Any) -> None:
-    """Read now each file whose name is a constant."""
-    reads = [node for node in graph_def.node if node.op == "ReadFile"]
-    nodes = by_name(graph_def) if reads else {}
-    for node in reads:
-        if (name := origin(nodes, node.input[0])).op == "Const":
-            path = Path(os.fsdecode(tf.make_ndarray(name.attr["value"].tensor).item()))
-            watch_path(path)
-            try:
-                content = path.read_bytes()
-            except OSError as error:
-                raise FileError(f"The model reads {str(path)!r}: {error.strerror}. Put that file back.") from error
-            if nodes[producer(node.input[0])].op not in ("Const", "Switch"):
-                node.input.append(f"^{producer(node.input[0])}")  # to stay in its branch or loop
-            become_constant(node, content, tf.string)
+def watch_named_files(graph_def: Any) -> dict[str, Path]:
+    """By the node that reads it, each file whose name is a constant."""
+    readers = [node for node in graph_def.node if node.op in _FILE_OPERANDS]
+    nodes, files = by_name(graph_def) if readers else {}, {}
+    for node in readers:
+        if (name := origin(nodes, node.input[_FILE_OPERANDS[node.op]])).op == "Const":
+            files[node.name] = Path(os.fsdecode(tf.make_ndarray(name.attr["value"].tensor).item()))
+            watch_path(files[node.name])
+    return files
+
+
+def embed_files(graph_def: Any) -> list[Path]:
+    """Read now each file whose name is a constant, and give those."""
+    files = watch_named_files(graph_def)
+    nodes = by_name(graph_def) if files else {}
+    for name, path in files.items():
+        if (node := nodes[name]).op != "ReadFile":
+            continue
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise FileError(f"The model reads {str(path)!r}: {error.strerror}. Put that file back.") from error
+        if nodes[producer(node.input[0])].op not in ("Const", "Switch"):
+            node.input.append(f"^{producer(node.input[0])}")  # to stay in its branch or loop
+        become_constant(node, content, tf.string)
+    return list(files.values())

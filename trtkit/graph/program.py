@@ -27,9 +27,8 @@ class Step:
     # An engine with the fast form of NMS also gives this flag. Where it is 0, the standby's outputs count instead.
     exact: str | None = None
     standby: Step | None = None
-    fp32_convolution: bool | None = (
-        None  # whether the engine holds one; noted so that a runner need not parse the model
-    )
+    # Whether the engine holds one, noted so that a runner need not parse the model.
+    fp32_convolution: bool | None = None
 
     @property
     def plans(self) -> list[Blob]:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from trtkit.nms.greedy import select_greedily
-from trtkit.nms.operands import DOMAIN, Operands, is_selection, layout_of
+from trtkit.nms.operands import Operands, is_selection, layout_of
 from trtkit.nms.parallel import select_in_parallel
-from trtkit.onnx.editing import constant_of, fresh_name, name_of, remove_unused, replace_value
+from trtkit.onnx.editing import OWN_DOMAIN, constant_of, fresh_name, name_of, remove_unused, replace_value
 from trtkit.onnx.ops import OpsBefore
 
 
@@ -37,6 +37,6 @@ def expand_selections(segment: ir.Model, typical: Callable[[ir.Value], ir.Value]
         exact.dtype, exact.shape = ir.DataType.INT32, ir.Shape([])
         segment.graph.outputs.append(exact)
     segment.functions.clear()
-    segment.opset_imports.pop(DOMAIN, None)
+    segment.opset_imports.pop(OWN_DOMAIN, None)
     remove_unused(segment)
     return None if exact is None else name_of(exact)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtkit.nms.greedy import select_greedily
-from trtkit.nms.operands import DOMAIN, NONE, OP_TYPE, VERSION, Operands, Selection
+from trtkit.nms.operands import NONE, OP_TYPE, Operands, Selection
+from trtkit.onnx.editing import OWN_DOMAIN, OWN_VERSION
 from trtkit.onnx.ops import Ops
 
 _RESULTS = [(ir.DataType.INT64, 2), (ir.DataType.INT64, 2), (ir.DataType.FLOAT, 2), (ir.DataType.INT64, 1)]
@@ -16,11 +17,11 @@ _RESULTS = [(ir.DataType.INT64, 2), (ir.DataType.INT64, 2), (ir.DataType.FLOAT, 
 
 def select_boxes(model: ir.Model, op: Ops, given: Operands) -> Selection:
     """Add a call, and to the model the function if it lacks it."""
-    if (DOMAIN, OP_TYPE, "") not in model.functions:
-        model.opset_imports[DOMAIN] = VERSION
+    if (OWN_DOMAIN, OP_TYPE, "") not in model.functions:
+        model.opset_imports[OWN_DOMAIN] = OWN_VERSION
         model.ir_version = max(model.ir_version, 8)  # the first with functions
-        model.functions[DOMAIN, OP_TYPE, ""] = _function(op.opset)
-    return Selection(*op.node(OP_TYPE, *given, domain=DOMAIN, outputs=len(_RESULTS)))
+        model.functions[OWN_DOMAIN, OP_TYPE, ""] = _function(op.opset)
+    return Selection(*op.node(OP_TYPE, *given, domain=OWN_DOMAIN, outputs=len(_RESULTS)))
 
 
 def _function(opset: int) -> ir.Function:
@@ -28,7 +29,7 @@ def _function(opset: int) -> ir.Function:
     op = Ops(opset, lambda kind: f"{OP_TYPE}/{kind}_{next(serials)}", lambda node: node.outputs)
     graph = op.body([ir.Value(name=name) for name in Operands._fields], _select)
     graph.opset_imports[""] = opset
-    return ir.Function(DOMAIN, OP_TYPE, graph=graph, attributes=[])
+    return ir.Function(OWN_DOMAIN, OP_TYPE, graph=graph, attributes=[])
 
 
 def _select(op: Ops, *operands: ir.Value) -> Sequence[ir.Value]:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from trtkit.onnx.editing import OWN_DOMAIN, OWN_VERSION
+from trtkit.onnx.editing import OWN_DOMAIN, is_op
 
-DOMAIN, VERSION, OP_TYPE = OWN_DOMAIN, OWN_VERSION, "SelectBoxes"
+OP_TYPE = "SelectBoxes"
 _LAYOUT = "trtkit.layout"
 NONE = float("-inf")  # the score of a box that is no candidate
 
@@ -57,4 +57,8 @@ def layout_of(node: ir.Node) -> Layout | None:
 
 
 def is_selection(node: ir.Node | None) -> bool:
-    return node is not None and (node.domain, node.op_type) == (DOMAIN, OP_TYPE)
+    return node is not None and (node.domain, node.op_type) == (OWN_DOMAIN, OP_TYPE)
+
+
+def is_suppression(node: ir.Node) -> bool:
+    return is_selection(node) or is_op(node, "NonMaxSuppression")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from trtkit.nms.operands import is_selection
-from trtkit.onnx.editing import is_op, nested_nodes, reads
+from trtkit.nms.operands import is_suppression
+from trtkit.onnx.editing import nested_nodes, reads
 
 
 def nms_stages(graph: ir.Graph) -> list[list[ir.Node]]:
@@ -13,7 +13,7 @@ def nms_stages(graph: ir.Graph) -> list[list[ir.Node]]:
     passed: dict[ir.Node | None, int] = {}
     stages: list[list[ir.Node]] = []
     for node in graph:
-        found = [inner for inner in nested_nodes(node) if is_selection(inner) or is_op(inner, "NonMaxSuppression")]
+        found = list(filter(is_suppression, nested_nodes(node)))
         stage = max((passed.get(value.producer(), 0) for value in reads(node)), default=0)
         passed[node] = stage + bool(found)
         if found:

@@ -69,7 +69,7 @@ def offload_weights(model: ir.Model) -> None:
 
 
 def _large_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
-    """None, unless they are too much for a protobuf together."""
+    """Empty, unless together they are more than a packed model keeps inline."""
     tensors = {name: v.const_value for name, v in model.graph.initializers.items() if v.const_value is not None}
     large = {name: t for name, t in tensors.items() if t.dtype != ir.DataType.STRING and t.nbytes >= FEWEST_OUTSIDE}
     return large if sum(tensor.nbytes for tensor in large.values()) > _MOST_INLINE else {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from trtkit.nms.operands import is_selection
+from trtkit.nms.operands import is_suppression
 from trtkit.onnx.editing import constant_of, is_op, name_of, reads, sole_consumer
 
 MATRIX_OPS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN")
@@ -75,7 +75,7 @@ def _feeding_positions(graph: ir.Graph) -> dict[str, str]:
 
 def _around_nms(graph: ir.Graph) -> dict[str, str]:
     """The nodes that compute what an NMS takes, and all that is made of that up to the next matrix product."""
-    suppressions = [node for node in graph if is_selection(node) or is_op(node, "NonMaxSuppression")]
+    suppressions = list(filter(is_suppression, graph))
     found = {*suppressions, *_since_last_product([value for node in suppressions for value in node.inputs])}
     precise = {value for node in found for value in _carried(node) if not value.is_initializer()}
     for node in graph if found else ():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trtkit.tf.nodes import state_shape
 from trtkit.tf.runtime import import_graph, tf
 
 _MOST_ROUNDS = 8  # each gets through one more loop
@@ -18,8 +19,7 @@ def import_with_array_shapes(graph_def: Any) -> Any:
             op = graph.get_operation_by_name(node.name)
             if op.outputs[0].shape.rank is None and (row := _row_shape(op.inputs[0].op)).rank is not None:
                 shape = row if node.op == "TensorArrayReadV3" else tf.TensorShape([None]).concatenate(row)
-                node.attr["_output_shapes"].list.ClearField("shape")
-                node.attr["_output_shapes"].list.shape.append(shape.as_proto())
+                state_shape(node, shape)
                 learned = True
         if not learned:
             break

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,11 @@ from trtkit.onnx.editing import OWN_DOMAIN, OWN_VERSION, name_of
 from trtkit.onnx.opaque import Piece
 from trtkit.onnx.origins import Origin, set_origins
 from trtkit.tf.array_shapes import import_with_array_shapes
+from trtkit.tf.functions import functions_by_name, needed_functions
 from trtkit.tf.graph import TfGraph, producer, tensor_name
 from trtkit.tf.nodes import by_name, data_ancestors, data_inputs, reach
 from trtkit.tf.provenance import NO_WORK
 from trtkit.tf.runtime import tf
-from trtkit.tf.screening import called_functions
 from trtkit.tf.translation import Job
 from trtkit.tf.units import Unit, find_units
 
@@ -33,7 +33,7 @@ class Cutter:
         self._whole, self._source = whole, source
         graph = import_with_array_shapes(whole.graph_def)
         self._nodes = by_name(whole.graph_def)
-        self._functions = {function.signature.name: function for function in whole.graph_def.library.function}
+        self._functions = functions_by_name(whole.graph_def)
         self.units = find_units(graph, whole.graph_def, whole.inputs, whole.outputs, source.initializers)
 
     def cut(self, units: Sequence[Unit], *, fill_tables: bool = False) -> Cut:
@@ -61,7 +61,8 @@ class Cutter:
         for index, tensor in enumerate(fetched.values()):
             node = graph_def.node.add(name=f"trtkit_fetched_{index}", op="Identity", input=[tensor.name])
             node.attr["T"].type = tensor.dtype.as_datatype_enum
-        graph_def.library.function.extend(self._functions[name] for name in sorted(self._called(graph_def.node)))
+        called = sorted(needed_functions(graph_def.node, self._functions))
+        graph_def.library.function.extend(self._functions[name] for name in called)
         inputs = list(map(tensor_name, stand_ins.values()))
         outputs = [f"trtkit_fetched_{index}:0" for index in range(len(fetched))]
         job = whole._replace(graph_def=graph_def, inputs=inputs, outputs=outputs)
@@ -69,7 +70,7 @@ class Cutter:
 
     def members(self, op_name: str) -> list[Any]:
         """An op's node, and those in the functions that it calls."""
-        called = sorted(self._called([self._nodes[op_name]]))
+        called = sorted(needed_functions([self._nodes[op_name]], self._functions))
         return [self._nodes[op_name], *(node for name in called for node in self._functions[name].node_def)]
 
     def splice(self, model: ir.Model, rest: Cut, kept: Mapping[Unit, str], faults: Mapping[str, str]) -> None:
@@ -125,9 +126,3 @@ class Cutter:
             value.dtype = ir.DataType.from_numpy(np.dtype(tensor.dtype.as_numpy_dtype))
             values[tensor.name] = value
         return opaque
-
-    def _called(self, nodes: Iterable[Any]) -> set[str]:
-        def direct(callers: Iterable[Any]) -> list[str]:
-            return [name for n in callers for name in (n.op, *called_functions(n)) if name in self._functions]
-
-        return reach(direct(nodes), lambda name: direct(self._functions[name].node_def))

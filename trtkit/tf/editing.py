@@ -10,6 +10,7 @@ from trtkit.nms.operands import Operands
 from trtkit.onnx.origins import Origin
 from trtkit.tf.array_shapes import import_with_array_shapes
 from trtkit.tf.graph import tensor_name
+from trtkit.tf.nodes import by_name, keep_only
 from trtkit.tf.prune import ancestors
 from trtkit.tf.runtime import tf
 
@@ -57,9 +58,8 @@ class GraphEditor:
         self._graph_def.node.extend(self._new)
         for node in self._graph_def.node:
             node.input[:] = [self._replaced.get(tensor_name(tensor), tensor) for tensor in node.input]
-        needed = ancestors({node.name: node for node in self._graph_def.node}, outputs)
-        self._graph_def.node.sort(key=lambda node: node.name not in needed)
-        del self._graph_def.node[len(needed) :]
+        needed = ancestors(by_name(self._graph_def), outputs)
+        keep_only(self._graph_def, needed)
         for names in self.stands_for.values():
             names[1:] = [name for name in names[1:] if name not in needed]
 

@@ -20,15 +20,15 @@ from trtkit.tf.corrections import correct_attributes, tf2onnx
 from trtkit.tf.cutting import Cut, Cutter
 from trtkit.tf.editing import SELECT_BOXES, GraphEditor
 from trtkit.tf.graph import TfGraph, producer
+from trtkit.tf.kernels import restore_kernels, without_kernels
 from trtkit.tf.nms_export import express_nms
 from trtkit.tf.nodes import all_nodes
 from trtkit.tf.provenance import record_origins
-from trtkit.tf.runtime import import_graph, tf
+from trtkit.tf.runtime import import_graph, run_grappler, tf
 from trtkit.tf.screening import Faults, screen, units_on_tensorflow
 from trtkit.tf.tiled_nms import is_tiled_nms, mark_tiled_nms, replace_tiled_nms
 from trtkit.tf.translation import OPSET, Job, UntranslatableError, check_loads, translate
 from trtkit.tf.units import Unit
-from trtkit.tf.weights import restore_kernels, without_kernels
 
 _IR_VERSION = 10  # the first with metadata on nodes
 _ADVICE = "Pass the TensorFlow model itself to CreateTrtGraph, which keeps such parts on TensorFlow."
@@ -164,22 +164,11 @@ def _prepare(graph_def: Any, keep: list[str], *, merge_nms: bool) -> tuple[Any, 
 
 def _simplify(graph_def: Any, keep: list[str]) -> Any:
     """Inline functions and fold constants with Grappler, as tf2onnx's patterns expect."""
-    from tensorflow.core.protobuf.device_properties_pb2 import NamedDevice
-    from tensorflow.python.grappler import cluster, tf_optimizer
-
     for function in graph_def.library.function:
         _allow_inlining([function, *function.node_def])
     _allow_inlining(graph_def.node)
-    config = tf.compat.v1.ConfigProto()
-    rewrites = config.graph_options.rewrite_options
-    rewrites.optimizers[:] = ["constfold", "function", "dependency"]
-    rewrites.min_graph_nodes = -1
-    rewrites.experimental_disable_folding_quantization_emulation = True
-    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
-    meta_graph.collection_def["train_op"].node_list.value.extend(keep)
-    # Left to itself, Grappler opens every GPU to learn its properties.
-    cpu = NamedDevice(name="/job:localhost/replica:0/task:0/device:CPU:0", properties={"type": "CPU"})
-    return tf_optimizer.OptimizeGraph(config, meta_graph, cluster=cluster.Cluster(devices=[cpu]))
+    passes = ["constfold", "function", "dependency"]
+    return run_grappler(graph_def, keep, optimizers=passes, experimental_disable_folding_quantization_emulation=True)
 
 
 def _allow_inlining(holders: Iterable[Any]) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtkit.nms.function import select_boxes
-from trtkit.nms.operands import DOMAIN, Operands
-from trtkit.onnx.editing import discard, replace_value
+from trtkit.nms.operands import Operands
+from trtkit.onnx.editing import OWN_DOMAIN, discard, replace_value
 from trtkit.onnx.ops import Ops, OpsBefore
 
 FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
@@ -16,7 +16,7 @@ FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 
 def express_nms(model: ir.Model) -> None:
     forms = {"PyFunc": _merged, "NonMaxSuppressionV5": _soft, "CombinedNonMaxSuppression": _combined}
-    for node in [node for node in model.graph.all_nodes() if node.domain == DOMAIN]:
+    for node in [node for node in model.graph.all_nodes() if node.domain == OWN_DOMAIN]:
         results = forms[node.op_type](model, op := OpsBefore(model, node), node)
         results[0].producer().metadata_props.update(node.metadata_props)  # type: ignore[union-attr]
         for old, result in zip(node.outputs, results, strict=True):

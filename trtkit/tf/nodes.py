@@ -97,6 +97,12 @@ def become_constant(node: Any, value: Any, dtype: Any) -> None:
     node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(np.asarray(value, dtype.as_numpy_dtype), dtype))
 
 
+def state_shape(node: Any, shape: Any) -> None:
+    """Give a node's only output a `tf.TensorShape`, which an import then goes by."""
+    node.attr["_output_shapes"].list.ClearField("shape")
+    node.attr["_output_shapes"].list.shape.append(shape.as_proto())
+
+
 def unused_name(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"

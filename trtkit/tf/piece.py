@@ -18,7 +18,7 @@ from trtkit.onnx.packing import unpack
 from trtkit.optional import require
 from trtkit.tensors import Arrays
 from trtkit.tf.graph import tensor_name
-from trtkit.tf.nodes import CARRIERS, all_nodes, become_constant, by_name
+from trtkit.tf.nodes import CARRIERS, all_nodes, become_constant, by_name, state_shape
 from trtkit.tf.runtime import import_structure, open_graph, tf
 
 try_evaluate_constant = require("tensorflow.python.framework.tensor_util", extra="tensorflow").try_evaluate_constant
@@ -123,8 +123,7 @@ def _state_stack_lengths(graph: Any, graph_def: Any) -> bool:
             shape = op.outputs[0].shape
             count = _length(op) if shape.rank and shape[0] is None else None
             if count is not None and (rows := try_evaluate_constant(count)) is not None:
-                node.attr["_output_shapes"].list.ClearField("shape")
-                node.attr["_output_shapes"].list.shape.append(tf.TensorShape([int(rows), *shape[1:]]).as_proto())
+                state_shape(node, tf.TensorShape([int(rows), *shape[1:]]))
                 learned = True
     return learned
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtkit.onnx.editing import is_op, name_of
 from trtkit.onnx.origins import Origin, set_origins
 from trtkit.tf.graph import TfGraph, producer
+from trtkit.tf.nodes import data_inputs, reach
 
 NO_WORK = {"Identity", "IdentityN", "NoOp", "Placeholder"}
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
@@ -85,13 +86,6 @@ def _fused_into(name: str, tf_nodes: Mapping[str, Any], claimed: set[str], live:
 def _computed_from_inputs(tf_nodes: Mapping[str, Any], graph: TfGraph) -> set[str]:
     consumers: dict[str, list[str]] = {}
     for node in tf_nodes.values():
-        for tensor in node.input:
-            if not tensor.startswith("^"):
-                consumers.setdefault(producer(tensor), []).append(node.name)
-    live: set[str] = set()
-    pending = [producer(tensor) for tensor in graph.input_tensors.values()]
-    while pending:
-        if (name := pending.pop()) not in live:
-            live.add(name)
-            pending.extend(consumers.get(name, ()))
-    return live
+        for tensor in data_inputs(node):
+            consumers.setdefault(producer(tensor), []).append(node.name)
+    return reach(map(producer, graph.input_tensors.values()), lambda name: consumers.get(name, ()))

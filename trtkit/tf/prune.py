@@ -10,6 +10,7 @@ import numpy as np
 from trtkit.errors import ConversionError, OptionError, listing, suggestion
 from trtkit.tensors import TensorSpec, public_name
 from trtkit.tf.graph import TfGraph, producer, tensor_name
+from trtkit.tf.nodes import by_name
 from trtkit.tf.runtime import import_structure, tf
 from trtkit.tf.tables import find_initializers
 
@@ -53,7 +54,7 @@ def make_tf_graph(
     graph = graph or import_structure(graph_def)
     fetched = {name: find_tensor(graph, tensor, "outputs") for name, tensor in outputs.items()}
     fed = {name: find_tensor(graph, tensor, "inputs") for name, tensor in (inputs or {}).items()}
-    nodes = {node.name: node for node in graph_def.node}
+    nodes = by_name(graph_def)
     needed = ancestors(nodes, (t.name for t in fetched.values()), stop={t.name for t in fed.values()})
     initializers = find_initializers(graph_def, needed)
     needed |= ancestors(nodes, initializers)

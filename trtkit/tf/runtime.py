@@ -78,6 +78,19 @@ def open_graph(
     return running, fetches
 
 
+def run_grappler(graph_def: Any, keep: Iterable[str], **rewrites: Any) -> Any:
+    """A rewritten copy, which still holds `keep`. `rewrites` are the fields of a `RewriterConfig`."""
+    from tensorflow.core.protobuf.device_properties_pb2 import NamedDevice
+    from tensorflow.python.grappler import cluster, tf_optimizer
+
+    config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"min_graph_nodes": -1, **rewrites}})
+    meta_graph = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
+    meta_graph.collection_def["train_op"].node_list.value.extend(keep)
+    # Left to itself, Grappler opens every GPU to learn its properties.
+    cpu = NamedDevice(name="/job:localhost/replica:0/task:0/device:CPU:0", properties={"type": "CPU"})
+    return tf_optimizer.OptimizeGraph(config, meta_graph, cluster=cluster.Cluster(devices=[cpu]))
+
+
 def eagerly() -> Any:
     """Eager mode for this thread and this scope, even if the caller is building a graph."""
     from tensorflow.python.eager import context

@@ -10,6 +10,7 @@ from trtkit.errors import ConversionError
 from trtkit.onnx import reasons
 from trtkit.tf.distrust import reason_to_distrust
 from trtkit.tf.editing import SELECT_BOXES
+from trtkit.tf.functions import called_functions, functions_by_name
 from trtkit.tf.graph import producer
 from trtkit.tf.nodes import reach
 from trtkit.tf.runtime import tf
@@ -25,16 +26,11 @@ _NOT_IN_ENGINES = {tf.float64, tf.int16, tf.uint16, tf.uint32, tf.uint64}
 _MOST_BOOKKEEPING_ELEMENTS = 4
 
 
-def called_functions(node: Any) -> Iterator[str]:
-    for attribute in node.attr.values():
-        yield from (function.name for function in (attribute.func, *attribute.list.func) if function.name)
-
-
 def screen(graph: Any, graph_def: Any, outputs: Iterable[str], *, mixed: bool) -> Faults:
     """Unless `mixed`, only the ops that would convert and be wrong."""
     from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
-    functions = {function.signature.name: function for function in graph_def.library.function}
+    functions = functions_by_name(graph_def)
     calls = {node.name: list(called_functions(node)) for node in graph_def.node} if functions else {}
 
     def within(op: Any) -> Iterator[Any]:

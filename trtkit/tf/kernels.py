@@ -10,6 +10,7 @@ import onnx_ir as ir
 from trtkit.onnx.editing import constant_of, discard, is_op, name_of, remove_unused
 from trtkit.tensors import Array
 from trtkit.tf.graph import producer
+from trtkit.tf.nodes import by_name
 from trtkit.tf.runtime import tf
 
 _CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
@@ -17,7 +18,7 @@ _CONVOLUTIONS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative"}
 
 def without_kernels(graph_def: Any) -> tuple[Any, dict[str, Any]]:
     """A copy in which each constant that only convolutions read is a placeholder, and those constants by name."""
-    nodes = {node.name: node for node in graph_def.node}
+    nodes = by_name(graph_def)
 
     def origin(tensor: str) -> str:
         while (node := nodes[producer(tensor)]).op == "Identity" and len(node.input) == 1:

@@ -178,6 +178,12 @@ def as_count(value: SupportsIndex, what: str, least: int) -> int:
     return operator.index(value)
 
 
+def check_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if not isinstance(value, bool):
+            raise OptionError(f"{name} must be True or False, not {value!r}.")
+
+
 def check_number(value: object, name: str, least: float = 0, most: float = math.inf) -> None:
     """`None` stands for the default, and passes."""
     real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -86,6 +86,13 @@ def test_the_user_keeps_nodes_in_fp32():
         CreateTrtGraph(convnet(), precision="FP16", keep_fp32=["Conf"])()
 
 
+def test_a_kept_node_keeps_the_convolution_that_it_is_folded_into():
+    text = "(float[1,2,4,4] x) => (float[] y) { conv = Conv(x, w) scaled = Mul(conv, gain) y = Relu(scaled) }"
+    graph = CreateTrtGraph(model(text, w=noise(2, 2, 1, 1), gain=noise(2, 1, 1)), precision="FP16", keep_fp32="Mul")()
+    assert "Mul" not in engine_ops(graph)
+    assert "conv" in kept(graph)
+
+
 def test_bf16_is_one_engine_and_really_rounds(graph_runner):
     graph = CreateTrtGraph(convnet(), precision="bf16")()
     assert (graph.report.arithmetic, graph.report.fallbacks, engine_ops(graph).count("Cast")) == ("BF16", (), 2)

@@ -1,6 +1,7 @@
 """Exported models on a real Triton server, which without a GPU runs them on CpuRunner."""
 
 import queue
+import time
 
 import ml_dtypes
 import numpy as np
@@ -110,7 +111,10 @@ def test_a_bad_request_does_not_fail_its_batch(client, load):
     first, bad, last = together([1], [99, 0], [2])
     assert (first, last) == ([[-11]], [[-12]])
     assert "99" in bad
-    assert client.triton.get_inference_statistics(name).model_stats[0].execution_count == 2
+    deadline = time.monotonic() + 30  # Triton counts a batch after it has answered
+    while (batches := client.triton.get_inference_statistics(name).model_stats[0].execution_count) < 2:
+        assert time.monotonic() < deadline
+    assert batches == 2
 
 
 def test_a_shape_outside_the_plan_is_the_clients_error(client, load):

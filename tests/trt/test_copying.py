@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from trtkit.trt import dlpack
+from trtkit import dlpack
 from trtkit.trt.copiers import Copiers, Piece, split
 from trtkit.trt.gpu_array import Holder
 from trtkit.trt.host_pool import HostPool
 
-CPU = (1, 0)
+CPU = (dlpack.CPU, 0)
 
 
 @st.composite

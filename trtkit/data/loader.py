@@ -16,7 +16,7 @@ from trtkit.data.values import PATTERNS, Bounds, Pattern, ValueRange, as_bounds,
 from trtkit.errors import OptionError
 from trtkit.feeds import as_array
 from trtkit.shape_plans import ShapeOption, as_ranges, as_shape_option
-from trtkit.tensors import Arrays, ShapeRange, TensorSpec, as_count, by_public_name, check_input_names
+from trtkit.tensors import Arrays, ShapeRange, TensorSpec, as_count, by_public_name, check_flags, check_input_names
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,7 @@ class DataLoader:
             values=values,
             planned=planned or None,
         )
-        if not isinstance(self.edge_cases, bool):
-            raise OptionError(f"edge_cases must be True or False, not {self.edge_cases!r}.")
+        check_flags(edge_cases=self.edge_cases)
         for name, value in values.items():
             if name in ranges or (name in shapes and not _is_single(name, value)):
                 raise OptionError(f"values fixes {name!r}, so shapes and ranges cannot. Keep one of them.")

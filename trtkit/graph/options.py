@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from trtkit.errors import OptionError
 from trtkit.precision.names import as_precision
-from trtkit.tensors import as_count, check_number
+from trtkit.tensors import as_count, check_flags, check_number
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,7 @@ class Options:
     def __post_init__(self) -> None:
         size = as_count(self.minimum_segment_size, "minimum_segment_size", least=1)
         vars(self).update(precision=as_precision(self.precision), minimum_segment_size=size)
-        for flag in ("lower", "cache"):
-            if not isinstance(vars(self)[flag], bool):
-                raise OptionError(f"{flag} must be True or False, not {vars(self)[flag]!r}.")
+        check_flags(lower=self.lower, cache=self.cache)
         check_number(self.build_timeout, "build_timeout", least=1e-3, most=1e6)
         if self.on_new_shape not in ("build", "error"):
             raise OptionError(f"on_new_shape must be 'build' or 'error', not {self.on_new_shape!r}.")

@@ -99,12 +99,12 @@ class Preparing(Loader[T]):
         """Note in the model what the options and the data say of its precision. The inputs' ranks must be known."""
         from trtkit.graph.ranges import mark_ranges
         from trtkit.onnx.exclusion import matching
-        from trtkit.precision.marks import raise_node
+        from trtkit.precision.marks import wish_for
 
         for node, pattern in matching(model, self.keep_fp32, "keep_fp32"):
-            raise_node(node, "FP32", f"keep_fp32 names {pattern!r}")
+            wish_for(node, "FP32", f"keep_fp32 names {pattern!r}")
         for node, pattern in matching(model, self.keep_fp16, "keep_fp16"):
-            raise_node(node, "FP16", f"keep_fp16 names {pattern!r}")
+            wish_for(node, "FP16", f"keep_fp16 names {pattern!r}")
         shapes = {name: spec.shape or () for name, spec in inputs.items()}
         if self.data is not None and self.precision in ("FP16", *QUANTISED):
             try:

@@ -13,7 +13,7 @@ from trtkit.garbage import collecting_only_new_objects
 from trtkit.loaders.base import Loader
 from trtkit.loaders.onnx import as_onnx, check_model_source, resolve_model
 from trtkit.loaders.tf import with_tf_loader
-from trtkit.tensors import as_count, as_tensor_names, by_public_name
+from trtkit.tensors import as_count, as_tensor_names, by_public_name, check_flags
 from trtkit.tf.graph import TfGraph
 
 if TYPE_CHECKING:
@@ -137,9 +137,7 @@ class MarkOutputs(_Drafting):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set(names=as_tensor_names(self.names, "names"))
-        for option in ("all", "replace"):
-            if not isinstance(getattr(self, option), bool):
-                raise OptionError(f"{option} must be True or False, not {getattr(self, option)!r}.")
+        check_flags(all=self.all, replace=self.replace)
         if self.all == (self.names is not None):
             raise OptionError("MarkOutputs takes either the names of tensors or all=True. Pass one of them.")
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtkit.onnx.editing import add_constant, constant_of, is_op, replace_value, sole_consumer, written
 from trtkit.onnx.exclusion import is_excluded
-from trtkit.onnx.origins import origins, set_origins
+from trtkit.onnx.origins import absorb
 from trtkit.tensors import Array
 
 
@@ -30,7 +30,7 @@ def fold_affine_into_conv(conv: ir.Node) -> None:
         if affine is None or not np.isfinite(affine).all():
             break
         gain, bias, folded = gain * affine[0], bias * affine[0] + affine[1], True
-        set_origins(conv, origins(conv) + origins(node))
+        absorb(conv, node)
         replace_value(node.outputs[0], conv.outputs[0])
         graph.remove(node, safe=True)
     if folded:

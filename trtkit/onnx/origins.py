@@ -9,6 +9,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 _KEY = "trtkit.origins"
+WISH = "trtkit.wish."  # begins the key of what the user has asked of a node
 
 
 class Origin(NamedTuple):
@@ -32,6 +33,14 @@ def chief_origin(node: ir.Node) -> Origin:
 
 def set_origins(node: ir.Node, found: Iterable[Origin]) -> None:
     node.metadata_props[_KEY] = json.dumps(list(dict.fromkeys(found)))
+
+
+def absorb(node: ir.Node, other: ir.Node) -> None:
+    """The node now does the other's work too, so what was asked of that holds for it."""
+    set_origins(node, origins(node) + origins(other))
+    for key, wish in other.metadata_props.items():
+        if key.startswith(WISH):
+            node.metadata_props.setdefault(key, wish)
 
 
 def describe(node: ir.Node) -> str:

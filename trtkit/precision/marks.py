@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from trtkit.onnx.editing import name_of, reads, written
+from trtkit.onnx.origins import WISH
 
 _RAISED, _OUT_OF_RANGE = "trtkit.kept_in_{}", "trtkit.outside_fp16"
 
@@ -17,9 +18,14 @@ def raise_node(node: ir.Node, precision: str, reason: str) -> None:
     node.metadata_props.setdefault(_RAISED.format(precision), reason)
 
 
+def wish_for(node: ir.Node, precision: str, reason: str) -> None:
+    """The same for the user, whose word also holds for a node that this one is folded into."""
+    node.metadata_props.setdefault(WISH + precision, reason)
+
+
 def raised_nodes(model: ir.Model, precision: str) -> dict[str, str]:
     """The reason for each node that is marked to stay in this precision, by node name."""
-    return _marked(model, _RAISED.format(precision))
+    return _marked(model, _RAISED.format(precision)) | _marked(model, WISH + precision)
 
 
 def mark_out_of_range(model: ir.Model, reasons: Mapping[str, str]) -> None:

@@ -16,7 +16,7 @@ from trtkit.serving.ends import open_ends, planned_ends
 from trtkit.serving.fitness import check_batches, losses_in_a_plan, reasons_against_a_plan
 from trtkit.serving.layout import plan_files, python_files
 from trtkit.serving.repository import add_version
-from trtkit.tensors import as_count
+from trtkit.tensors import as_count, check_flags
 from trtkit.watch import watch_path
 
 # It names a folder, and Triton's Python back end hands it to a shell without quotes and may read it as ASCII.
@@ -62,9 +62,7 @@ class ExportTriton(Loader[TrtGraph]):
             self._set(version=as_count(self.version, "version", least=1))
         if self.backend not in (None, "tensorrt", "python"):
             raise OptionError(f"backend must be 'tensorrt', 'python' or None, not {self.backend!r}.")
-        for flag in ("cpu", "keep_config"):
-            if not isinstance(vars(self)[flag], bool):
-                raise OptionError(f"{flag} must be True or False, not {vars(self)[flag]!r}.")
+        check_flags(cpu=self.cpu, keep_config=self.keep_config)
         if self.cpu and self.backend == "tensorrt":
             raise OptionError("Triton's TensorRT back end needs a GPU. Leave out cpu=True or backend='tensorrt'.")
 

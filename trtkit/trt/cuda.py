@@ -20,7 +20,7 @@ driver = require("cuda.bindings.driver", extra="rtx")
 setup_lock = threading.RLock()
 
 _OLDEST_CARD = (7, 5)
-_ON_THE_CPU = "CpuRunner runs the same converted graph without a GPU."
+_ON_THE_CPU = "CpuRunner runs a converted graph without a GPU, though not a plain plan."
 _AFTER_FORK = (
     "CUDA does not work in a process that was forked after its parent had used it. "
     "Start workers with multiprocessing.get_context('spawn'), or fork before the first use of the GPU."

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from trtkit import dlpack
 from trtkit.errors import FeedError, brief
 from trtkit.feeds import as_array
 from trtkit.optional import is_instance
 from trtkit.tensors import Array
-from trtkit.trt import dlpack
 from trtkit.trt.cuda import Gpu, driver
 from trtkit.trt.gpu_array import GpuArray, Holder
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from trtkit import dlpack
 from trtkit.errors import RunError
 from trtkit.tensors import Array, Shape, TensorSpec
-from trtkit.trt import dlpack
 
 if TYPE_CHECKING:
     from trtkit.trt.cuda import Gpu

@@ -22,7 +22,7 @@ from trtkit.compare.tolerance import Tolerance
 from trtkit.compare.validators import Measuring
 from trtkit.cutoffs import Cutoffs
 from trtkit.errors import OptionError, suggestion
-from trtkit.tensors import Array, Arrays, as_count, check_number, public_name
+from trtkit.tensors import Array, Arrays, as_count, check_flags, check_number, public_name
 
 T = TypeVar("T")
 _ROLES = {"boxes": BOXES, "scores": SCORES, "classes": CLASSES, "count": COUNT, "masks": MASKS}
@@ -80,8 +80,8 @@ class Detections(Measuring):
         as_count(self.max_unmatched, "max_unmatched", least=0)
         if self.box_order not in (None, "yxyx", "xyxy"):
             raise OptionError(f"box_order must be 'yxyx' or 'xyxy', not {self.box_order!r}.")
-        if not isinstance(self.two_stage, bool | None):
-            raise OptionError(f"two_stage must be True or False, not {self.two_stage!r}.")
+        if self.two_stage is not None:
+            check_flags(two_stage=self.two_stage)
 
     def _find(self, pair: Pair, precision: str) -> Finding | None:
         """Judge a one-stage detector's raw output, whose rows are anchors and keep their places."""

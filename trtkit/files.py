@@ -6,7 +6,7 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -31,11 +31,25 @@ def files_below(folder: Path) -> Iterator[Path]:
             yield from (here / name for name in names)
 
 
+def partial_name() -> str:
+    """A hidden name for what is still being written."""
+    return f".{secrets.token_hex(8)}.partial"
+
+
+def report_suffix(path: PathLike, suffixes: Collection[str]) -> str:
+    """The one of `suffixes` that says which report to write."""
+    if (suffix := Path(path).suffix.lower()) not in suffixes:
+        *others, last = (f"{name} (JUnit)" if name == ".xml" else name for name in suffixes)
+        choice = f"{', '.join(others)} or {last}" if others else last
+        raise OptionError(f"Cannot tell which report {str(path)!r} is. End it in {choice}.")
+    return suffix
+
+
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete, and never before."""
     target = path.resolve()  # write through a symbolic link rather than over it
-    partial = target.parent / f".{secrets.token_hex(8)}.partial"
+    partial = target.parent / partial_name()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:

@@ -24,7 +24,7 @@ def layers(seed=0):
 
 @pytest.fixture(autouse=True)
 def low_limits(monkeypatch):
-    for module, name in ((external, "MOST_INLINE"), (io, "MOST_INLINE"), (packing, "_MOST_INLINE")):
+    for module, name in ((external, "MOST_INLINE"), (io, "MOST_INLINE"), (packing, "_MOST_COPIED")):
         monkeypatch.setattr(module, name, 50_000)
 
 

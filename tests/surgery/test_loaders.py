@@ -65,7 +65,7 @@ def test_the_rules_of_loaders(call, tmp_path):
 
 @pytest.mark.parametrize("call", CALLS)
 def test_weights_too_large_for_a_protobuf_stay_in_their_file(call, tmp_path, monkeypatch):
-    for module, name in ((external, "MOST_INLINE"), (io, "MOST_INLINE"), (packing, "_MOST_INLINE")):
+    for module, name in ((external, "MOST_INLINE"), (io, "MOST_INLINE"), (packing, "_MOST_COPIED")):
         monkeypatch.setattr(module, name, 150_000)
     SaveOnnx(layers(), tmp_path / "model.onnx")()
     loader = make(call, LoadOnnx(tmp_path / "model.onnx"))

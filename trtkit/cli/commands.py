@@ -14,7 +14,7 @@ from trtkit.cli import flags
 from trtkit.cli.job import GRAPHS, MODELS, File, Job
 from trtkit.cli.script import Code, api
 from trtkit.errors import OptionError
-from trtkit.files import as_path
+from trtkit.files import as_path, report_suffix
 from trtkit.loaders.preparing import Preparing
 
 _RUNNABLE = (*MODELS, *GRAPHS)
@@ -135,8 +135,7 @@ def _recorded(job: Job, file: File) -> Code:
 
 def _reported(job: Job, result: Code, suffixes: tuple[str, ...]) -> None:
     for path in job.get("report") or ():
-        if Path(path).suffix.lower() not in suffixes:
-            raise OptionError(f"Cannot tell which report {path!r} is. End it in {' or '.join(suffixes)}.")
+        report_suffix(path, suffixes)  # now, rather than after the work
         job.script.do(result.save(job.writes(path)))
 
 

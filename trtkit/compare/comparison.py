@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 
 from trtkit.compare.findings import Failure, OutputSummary, Picture
-from trtkit.errors import ComparisonError, OptionError
-from trtkit.files import PathLike, as_path, write_text
+from trtkit.errors import ComparisonError
+from trtkit.files import PathLike, as_path, report_suffix, write_text
 
 _FORMATS = {".json": "json", ".html": "html", ".xml": "junit"}
 
@@ -62,9 +62,7 @@ class Comparison:
 
 
 def report_format(path: Path) -> str:
-    if (name := _FORMATS.get(path.suffix.lower())) is None:
-        raise OptionError(f"Cannot tell which report {str(path)!r} is. End it in .json, .html or .xml (JUnit).")
-    return name
+    return _FORMATS[report_suffix(path, _FORMATS)]
 
 
 def _format(name: str) -> ModuleType:

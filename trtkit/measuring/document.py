@@ -5,11 +5,9 @@ from __future__ import annotations
 import abc
 import json
 import math
-from pathlib import Path
 from typing import Any
 
-from trtkit.errors import OptionError
-from trtkit.files import PathLike, as_path, write_text
+from trtkit.files import PathLike, as_path, report_suffix, write_text
 
 _FORMAT = 1
 _BAR = 20
@@ -29,17 +27,12 @@ class Document(abc.ABC):
     def save(self, path: PathLike) -> None:
         """Write a report, chosen by the suffix: `.json`, or `.html` (one self-contained page)."""
         path = as_path(path, "path")
-        text = self._html(whole_page=True) if _is_page(path) else self.to_json()
+        is_page = report_suffix(path, (".json", ".html")) == ".html"
+        text = self._html(whole_page=True) if is_page else self.to_json()
         write_text(path, f"{text}\n")
 
     def _repr_html_(self) -> str:
         return self._html(whole_page=False)
-
-
-def _is_page(path: Path) -> bool:
-    if (suffix := path.suffix.lower()) not in (".json", ".html"):
-        raise OptionError(f"Cannot tell which report {str(path)!r} is. End it in .json or .html.")
-    return suffix == ".html"
 
 
 def figure(value: float) -> str:

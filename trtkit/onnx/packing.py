@@ -16,7 +16,7 @@ from trtkit.mapped import WEIGHTS_FILE, Blob, PackedModel, spill
 from trtkit.onnx.external import FEWEST_OUTSIDE, byte_size, content_of, entries, is_external, mapped_weights
 from trtkit.tensors import Array
 
-_MOST_INLINE = 1 << 30  # a model is copied a few times on its way, so weights leave it well before they must
+_MOST_COPIED = 1 << 30  # a model is copied a few times on its way, so weights leave it well before they must
 _ALIGNMENT = 64
 
 
@@ -34,7 +34,7 @@ class Parted(NamedTuple):
             return cls(proto, {} if model.weights is None else {t.name: content_of(t, model.weights) for t in external})
         parted = cls(model, mapped_weights(model))
         inline = sum(byte_size(tensor) for tensor in model.graph.initializer if not is_external(tensor))
-        return parted if inline <= _MOST_INLINE else cls.of(pack(parted.to_ir()))
+        return parted if inline <= _MOST_COPIED else cls.of(pack(parted.to_ir()))
 
     def to_ir(self) -> ir.Model:
         """It shares the protobuf's tensors, and renaming one writes through to it."""
@@ -72,7 +72,7 @@ def _large_weights(model: ir.Model) -> dict[str, ir.TensorProtocol]:
     """Empty, unless together they are more than a packed model keeps inline."""
     tensors = {name: v.const_value for name, v in model.graph.initializers.items() if v.const_value is not None}
     large = {name: t for name, t in tensors.items() if t.dtype != ir.DataType.STRING and t.nbytes >= FEWEST_OUTSIDE}
-    return large if sum(tensor.nbytes for tensor in large.values()) > _MOST_INLINE else {}
+    return large if sum(tensor.nbytes for tensor in large.values()) > _MOST_COPIED else {}
 
 
 def _spilled(tensors: Mapping[str, ir.TensorProtocol]) -> tuple[Array, dict[str, int]]:

@@ -10,13 +10,12 @@ import contextlib
 import filecmp
 import functools
 import re
-import secrets
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from trtkit.errors import FileError
-from trtkit.files import write_text
+from trtkit.files import partial_name, write_text
 from trtkit.serving.config import CONFIG
 
 Writer = Callable[[Path], object]
@@ -39,7 +38,7 @@ def add_version(
             sets_config = _sets_config(model, versions, config, keep=keep_config, in_charge=in_charge)
             staged = {}
             for name, write in {**files, _EXPORTED_CONFIG: text_writer(config)}.items():
-                staged[name] = model.parent / _hidden_name()
+                staged[name] = model.parent / partial_name()
                 cleanup.callback(staged[name].unlink, missing_ok=True)
                 write(staged[name])
             if not _holds(folder := model / str(version or latest), staged):
@@ -99,7 +98,7 @@ def _publish(folder: Path, staged: Mapping[str, Path], cleanup: contextlib.ExitS
     """One rename shows the whole version, or for a new model the whole model."""
     is_new = not folder.parent.exists()
     target = folder.parent if is_new else folder
-    partial = target.with_name(_hidden_name())
+    partial = target.with_name(partial_name())
     cleanup.callback(shutil.rmtree, partial, ignore_errors=True)
     inner = partial / folder.name if is_new else partial
     for name, path in staged.items():
@@ -108,7 +107,3 @@ def _publish(folder: Path, staged: Mapping[str, Path], cleanup: contextlib.ExitS
     if is_new:
         shutil.copyfile(inner / _EXPORTED_CONFIG, partial / CONFIG)
     partial.rename(target)
-
-
-def _hidden_name() -> str:
-    return f".{secrets.token_hex(8)}.partial"

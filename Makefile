@@ -1,8 +1,9 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 # The TensorRT extra to install: rtx or tensorrt.
 TENSORRT ?= rtx
 BIN := .venv/bin
-APART := $(BIN)/python -m pip install --quiet --no-deps --only-binary :all: --upgrade --target
+PIP := $(BIN)/python -m pip --quiet
+APART := --no-deps --only-binary :all: --upgrade --target
 
 .PHONY: demo test reference benchmark soak benchmark-comparing benchmark-detectors
 
@@ -41,13 +42,16 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed-$(TENSORRT)-%: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[tensorflow,$(TENSORRT),$*]"
+	$(PIP) install --editable ".[tensorflow,$(TENSORRT),$*]"
 	touch $@
 
 # A Triton server and its client for tests/serving, which skips where they do not install. They lie apart because
-# they pin older packages, and the server passes strings only under NumPy 1.
-build/triton/installed: | $(BIN)/python
+# they pin older packages, and the server passes strings only under NumPy 1. Its back end embeds Python 3.13 at the
+# latest, so the served models get an environment of their own.
+build/triton/installed: setup.cfg | $(BIN)/python
 	mkdir -p $(@D)
-	-$(APART) $(@D)/packages nvidia-pytriton==0.7.0 tritonclient==2.76.0 python-rapidjson
-	-$(APART) $(@D)/numpy1 numpy==1.26.4 ml_dtypes==0.5.4
+	-$(PIP) install $(APART) $(@D)/packages nvidia-pytriton==0.7.0 tritonclient==2.76.0 python-rapidjson
+	-for python in python3.13 python3.12 python3.11; do $$python -m venv --without-pip $(@D)/env 2>/dev/null && break; done
+	-$(PIP) --python $(@D)/env install --no-compile --editable ".[tensorflow,$(TENSORRT)]"
+	-$(PIP) --python $(@D)/env install $(APART) $(@D)/numpy1 numpy==1.26.4 ml_dtypes==0.5.4
 	touch $@

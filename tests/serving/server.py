@@ -5,9 +5,7 @@ import os
 import socket
 import subprocess
 import sys
-import sysconfig
 import time
-import venv
 from pathlib import Path
 
 import pytest
@@ -15,7 +13,8 @@ import pytest
 ROOT = Path(__file__).parent.parent.parent
 PACKAGES, NUMPY_1 = ROOT / "build/triton/packages", ROOT / "build/triton/numpy1"
 SERVER = PACKAGES / "pytriton/tritonserver"
-_MISSING = "needs Triton: run `make build/triton/installed` on Linux"
+PYTHON = ROOT / "build/triton/env/bin/python"  # that of the served models
+_MISSING = "needs Triton: run `make build/triton/installed` on Linux, with a python3.11, 3.12 or 3.13 on the PATH"
 
 
 def client_module():
@@ -51,10 +50,16 @@ def wait_for(condition, seconds=40):
         time.sleep(0.05)
 
 
+def _served_python(expression):
+    command = [PYTHON, "-c", f"import sysconfig; print(sysconfig.{expression})"]
+    return subprocess.check_output(command, text=True).strip()
+
+
 def _with_numpy_1(folder):
     """The back end ignores PYTHONPATH, and takes the environment of the first `python3` on the PATH."""
-    venv.create(folder, symlinks=True)
-    lines = f"{NUMPY_1}\nimport site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", folder], check=True)
+    packages = _served_python("get_path('purelib')")
+    lines = f"{NUMPY_1}\nimport site; site.addsitedir({packages!r})\n"
     next(folder.glob("lib/*/site-packages")).joinpath("overlay.pth").write_text(lines)
     return folder / "bin"
 
@@ -62,10 +67,11 @@ def _with_numpy_1(folder):
 @contextlib.contextmanager
 def serving(folder, *options, numpy_1=False):
     """A client of a server on `folder / "models"`. This server's Python back end passes strings only under NumPy 1."""
-    stub = SERVER / "python_backend_stubs/{}.{}/triton_python_backend_stub".format(*sys.version_info)
-    if not stub.exists() or (numpy_1 and not NUMPY_1.exists()):
+    if not (SERVER.exists() and PYTHON.with_name("trtkit").exists()) or (numpy_1 and not NUMPY_1.exists()):
         pytest.skip(_MISSING)
-    if not any(Path(sysconfig.get_config_var("LIBDIR")).glob("libpython*.so*")):
+    stub = SERVER / "python_backend_stubs" / _served_python("get_python_version()") / "triton_python_backend_stub"
+    libraries = Path(_served_python("get_config_var('LIBDIR')"))
+    if not any(libraries.glob("libpython*.so*")):
         pytest.skip("Triton needs Python as a shared library")
     (backend := folder / "backends/python").mkdir(parents=True)
     for file in (stub, *(SERVER / "backends/python").glob("*.*")):
@@ -77,8 +83,8 @@ def serving(folder, *options, numpy_1=False):
     command = [SERVER / "bin/tritonserver", f"--model-repository={folder / 'models'}", *options]
     command += [f"--backend-directory={backend.parent}", "--exit-timeout-secs=10", "--disable-auto-complete-config"]
     command += ["--grpc-address=127.0.0.1", f"--grpc-port={port}", "--allow-http=false", "--allow-metrics=false"]
-    programs = _with_numpy_1(folder / "venv") if numpy_1 else Path(sys.executable).parent
-    first = {"PATH": programs, "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR")}
+    programs = _with_numpy_1(folder / "venv") if numpy_1 else PYTHON.parent
+    first = {"PATH": programs, "LD_LIBRARY_PATH": libraries}
     environment = {name: os.pathsep.join([str(path), *filter(None, [os.getenv(name)])]) for name, path in first.items()}
     log = folder / "server.log"
     with log.open("wb") as file:

@@ -78,6 +78,7 @@ def functions():
 def indexing():
     yield case(tf.gather, values(2, 3, 4), abs(values(2, 3, 2, dtype="int32")) % 3, batch_dims=-1, axis=-1)
     yield case(tf.math.cumprod, values(2, 3), axis=-1)
+    yield case(tf.image.resize, IMAGE, size=(3, 2), method="area")
     yield case(tf.one_hot, ints(0, 200, dtype="uint8"), depth=300)
     yield case(tf.reshape, values(3, 0), shape=[0, 7])
     yield case(tf.split, IMAGES, num_or_size_splits=[1, -1, 1], axis=2)
@@ -102,7 +103,7 @@ def products():
 
 def kept():
     words = np.array([b"Hello", b""], object)
-    yield case(tf.image.resize, IMAGE, size=(3, 2), method="area")
+    yield case(tf.image.resize, IMAGES, size=(3, 2), method="area")
     yield case(tf.image.adjust_saturation, abs(values(4, 5, 3)) / 2, saturation_factor=1.7)
     yield case(tf.nn.max_pool2d, IMAGE, ksize=[1, 1, 1, 2], strides=[1, 1, 1, 2], padding="VALID")
     yield case(tf.nn.avg_pool, IMAGES, ksize=2, strides=5, padding="SAME")

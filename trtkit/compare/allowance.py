@@ -95,7 +95,7 @@ class DefaultAllowance:
             high = use[use > _TAIL_STEP]
             near, mean_use = near + high.size, mean_use + total(use) / size
             worst = np.partition(np.append(worst, high), -_TAIL_GROWTH)[-_TAIL_GROWTH:]
-        thins_out = near >= _TAIL_GROWTH * outside and worst.min() >= worst.max() * _TAIL_STEP
+        thins_out = near >= _TAIL_GROWTH * outside and bool(worst.min() >= worst.max() * _TAIL_STEP)
         return thins_out and mean_use <= _MOST_MEAN_USE_WITH_TAIL.get(self._precision, self.most_mean_use)
 
     def rounding_from(self) -> float | None:

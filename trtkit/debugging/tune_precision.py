@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,8 +59,6 @@ class TunePrecision(Loader[TrtGraph]):
         from trtkit.debugging.tuning import tune
 
         source, options = resolve_model(self.conversion.model, "TunePrecision"), options_of(self.conversion)
-        if isinstance(options["data"], Iterator):  # it must serve again when the model changes
-            options["data"] = copy.copy(options["data"])
         graph, trials = tune(source, options, as_comparator(self.validators), self.runner)
         self._set(_trials=trials)
         return graph

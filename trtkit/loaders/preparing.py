@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import gc
 import itertools
 import logging
@@ -11,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from trtkit.data import Data, check_data, iterate_feeds
+from trtkit.data.replay import Replay
 from trtkit.errors import ConversionError, OptionError, RunError
 from trtkit.feeds import FeedChecker
 from trtkit.files import PathLike, as_path
@@ -63,7 +63,7 @@ class Preparing(Loader[T]):
                 if not self._quantizes:
                     raise OptionError(f"{option} is for INT8 and FP8, not {self.precision}. Pass precision=.")
         if isinstance(self.data, Iterator):  # it must serve again when the model changes
-            self._set(data=itertools.tee(self.data, 1)[0])
+            self._set(data=Replay(self.data))
 
     @property
     def _quantizes(self) -> bool:
@@ -83,8 +83,7 @@ class Preparing(Loader[T]):
     def _feeds(self, inputs: Mapping[str, TensorSpec]) -> Iterator[Arrays]:
         if self.data is None:
             return iter(())
-        data = copy.copy(self.data) if isinstance(self.data, Iterator) else self.data
-        return map(FeedChecker(inputs), itertools.islice(iterate_feeds(data, inputs), _MOST_SAMPLE_FEEDS))
+        return map(FeedChecker(inputs), itertools.islice(iterate_feeds(self.data, inputs), _MOST_SAMPLE_FEEDS))
 
     def _editable(self, source: Any, ranks: Mapping[str, int], *, for_engines: bool, lower: bool) -> ir.Model:
         from trtkit.lowering.opset import with_opset_for

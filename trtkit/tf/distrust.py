@@ -34,7 +34,6 @@ _LACKING = {
     }.items()
 }
 _ALWAYS = {
-    "ResizeArea": "tf2onnx takes the nearest pixel instead of the mean; average pooling converts",
     "AdjustSaturation": "tf2onnx's formula gives other colours",
     "SparseSoftmaxCrossEntropyWithLogits": "tf2onnx's formula overflows on large logits",
     **dict.fromkeys(("StringLower", "StringUpper"), "ONNX Runtime's case mapping depends on the locale"),
@@ -86,6 +85,10 @@ def _is_placed_wrongly(op: Any) -> bool:
     return unsized or op.get_attr("padding") == b"EXPLICIT"
 
 
+def _resizes_open_sizes(op: Any) -> bool:
+    return not all(tensor.shape[1:3].is_fully_defined() for tensor in (op.inputs[0], op.outputs[0]))
+
+
 def _may_start_before_first(op: Any) -> bool:
     """Going backwards from there gives nothing in TensorFlow, and the first element in ONNX."""
     strides = tf.get_static_value(op.inputs[3])
@@ -134,6 +137,7 @@ _SOMETIMES: dict[str, tuple[Callable[[Any], bool], str]] = {
         (f"QuantizeAndDequantizeV{version}" for version in (2, 3, 4)),
         (_quantizes_otherwise, "ONNX quantises only to the full range of 8 bits, with halves to even"),
     ),
+    "ResizeArea": (_resizes_open_sizes, "tf2onnx averages areas only between fixed sizes"),
     "StridedSlice": (_may_start_before_first, "ONNX differs where a backward slice starts before the first element"),
     "ReverseSequence": (
         lambda op: {op.get_attr("seq_dim"), op.get_attr("batch_dim")} != {0, 1},

@@ -59,7 +59,7 @@ def _images(outputs: Arrays, side: str) -> Iterator[Image]:
                 raise Malformed(COUNT, f"the {side} counts {count:g} detections in {length} rows")
         else:  # padding is then the rows of zeros at the end
             filled = rows[BOXES].any(axis=-1) | (rows.get(SCORES, np.zeros(length)) > 0)
-            count = np.flatnonzero(filled).max(initial=-1) + 1
+            count = int(np.flatnonzero(filled).max(initial=-1)) + 1
         for role, array in rows.items():
             if not (finite := np.isfinite(array[: int(count)])).all():
                 raise Malformed(role, f"the {side}'s detection {np.argwhere(~finite)[0, 0]} is not finite")

@@ -62,7 +62,7 @@ def error_of(channels: Channels, scale: Scale, layer: Layer | None, grid: Grid) 
         rows = rows - scale.mean  # the bias makes up for what the weights lose of it
     signal, noise = energy(varying, reach), energy(lost, reach) + energy(rows, blur)
     idle = (signal == 0) | ~channels.sample.any(axis=1, keepdims=True)
-    signal = np.maximum(signal, np.ma.median(np.ma.masked_array(signal, idle), axis=0).filled(0))  # type: ignore[no-untyped-call]
+    signal = np.maximum(signal, np.ma.median(np.ma.masked_array(signal, idle), axis=0).filled(0))
     return float(np.sqrt(np.divide(noise, signal, out=np.zeros_like(noise), where=signal > 0).mean()))
 
 

@@ -42,5 +42,4 @@ def correct_attributes(model: ir.Model) -> None:
     """After the translation, on nodes that know their origins."""
     for node in model.graph.all_nodes():
         indexing.sum_repeated_updates(node)
-        detection.round_crops_up(node)
         windows.extend_transposed_output(node)

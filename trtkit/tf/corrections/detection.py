@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import onnx_ir as ir
 
 from trtkit.onnx.editing import OWN_DOMAIN
 from trtkit.tf.corrections.edit import Correction, Edit
@@ -30,12 +29,6 @@ def _own_nms(op: Edit) -> None:
     if node.type == "NonMaxSuppressionV5" and op.constant(5) == 0 and op.dtype() == np.float32:
         return
     node.domain, node.skip_conversion = OWN_DOMAIN, True
-
-
-def round_crops_up(node: ir.Node) -> None:
-    """A nearest crop takes the later of two pixels that are equally near."""
-    if node.attributes.get_string("coordinate_transformation_mode") == "tf_crop_and_resize":
-        node.attributes.add(ir.AttrString("nearest_mode", "round_prefer_ceil"))
 
 
 CORRECTIONS: dict[str, Correction] = {

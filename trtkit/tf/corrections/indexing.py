@@ -103,7 +103,6 @@ CORRECTIONS: dict[str, Correction] = {
     "OneHot": _one_hot,
     **dict.fromkeys(("Select", "SelectV2"), _select),
     "GatherV2": _gather,
-    "Cumprod": _count_axis_from_front,
     "Reshape": _reshape,
     "MatrixBandPart": _band_part,
     "SplitV": _split,

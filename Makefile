@@ -15,7 +15,8 @@ test: .venv/installed-$(TENSORRT)-dev build/triton/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not gpu" --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m gpu
 
 reference: .venv/installed-$(TENSORRT)-dev
 	$(BIN)/python -m scripts.reference

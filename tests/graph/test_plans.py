@@ -56,13 +56,15 @@ def test_reading_a_plan_needs_a_plan_and_a_gpu(tmp_path, without_gpu):
 
 
 @pytest.mark.gpu
-def test_a_plan_from_elsewhere_runs_and_saves(tmp_path):
+def test_a_plan_from_elsewhere_runs_and_saves(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTKIT_CACHE_DIR", str(tmp_path / "cache"))
     source = model("(float[N,4] x) => (float[N,4] y) { y = Sigmoid(x) }")
     source.graph.input[0].name = source.graph.node[0].input[0] = "x:0"
     with Builder(find_tensorrt()) as builder:
         plan = builder.build(pack(source), Request(tf32=True, shapes={"x:0": [[1, 4], [2, 4], [5, 4]]}))
     (tmp_path / "plan").write_bytes(plan)
     graph = SaveTrtGraph(LoadEngine(tmp_path / "plan"), tmp_path / "graph")()
+    assert not list((tmp_path / "cache").glob("kernels-v1/*"))  # reading a plan's tensors needs no kernels
     assert (graph.plans, graph.program.shapes) == ([plan], {"x": (ShapeRange((1, 4), (2, 4), (5, 4)),)})
     for twin in (graph, LoadTrtGraph(tmp_path / "graph"), pickle.loads(pickle.dumps(graph))):
         assert_agrees(source, TrtRunner(twin), [{"x": noise(n, 4)} for n in (1, 5)])

@@ -15,7 +15,7 @@ Specs = dict[str, TensorSpec]
 def describe_plan(library: TensorRT, plan: bytes) -> tuple[Specs, Specs, dict[str, ShapeRange]]:
     """The inputs, the outputs and the first profile's shapes. A `ValueError` says why the plan cannot run."""
     try:
-        loaded = LoadedPlan(library, first_gpu(), plan)
+        loaded = LoadedPlan(library, first_gpu(), plan, cache_kernels=False)
     except Refused as error:
         raise ValueError(str(error)) from error
     with contextlib.closing(loaded):

@@ -24,7 +24,7 @@ class Refused(RunError):
 class LoadedPlan:
     """TensorRT's engine, with its inputs and outputs. Close it after the contexts that it made."""
 
-    def __init__(self, library: TensorRT, gpu: Gpu, plan: Blob) -> None:
+    def __init__(self, library: TensorRT, gpu: Gpu, plan: Blob, *, cache_kernels: bool = True) -> None:
         self.library, self.gpu = library, gpu
         self.engine: Any = None
         self._runtime: Any = None
@@ -35,7 +35,8 @@ class LoadedPlan:
             try:
                 self._load(plan)
                 self._read_ports()
-                self._load_kernels(plan)
+                if cache_kernels and library.compiles_at_run_time:
+                    self._load_kernels(plan)
             except BaseException:
                 self._kernels = None  # a half-read cache is not worth saving
                 self.close()
@@ -105,9 +106,8 @@ class LoadedPlan:
         self.dynamic = any(name in self.on_host or -1 in self.engine.get_tensor_shape(name) for name in self.inputs)
 
     def _load_kernels(self, plan: Blob) -> None:
-        if self.library.compiles_at_run_time:
-            self._cache = KernelCache(plan, self.gpu.name)
-            self._kernels = self.engine.create_runtime_config().create_runtime_cache()
-            if stored := self._cache.read():
-                self.had_kernels = self._kernels.deserialize(stored)  # not after a change of driver
-                self.library.errors.clear()
+        self._cache = KernelCache(plan, self.gpu.name)
+        self._kernels = self.engine.create_runtime_config().create_runtime_cache()
+        if stored := self._cache.read():
+            self.had_kernels = self._kernels.deserialize(stored)  # not after a change of driver
+            self.library.errors.clear()

@@ -32,8 +32,10 @@ FP16_ERROR = 0.02  # of the largest value
 def memory() -> tuple[float, float]:
     """Megabytes on the host and on the GPU."""
     processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
-    (own,) = [process.usedGpuMemory for process in processes if process.pid == os.getpid()]
-    return psutil.Process().memory_info().rss / 2**20, own / 2**20
+    own = [process.usedGpuMemory for process in processes if process.pid == os.getpid()]
+    if not own:
+        sys.exit("The driver does not list this process on GPU 0. In a container, start it with --pid=host.")
+    return psutil.Process().memory_info().rss / 2**20, own[0] / 2**20
 
 
 def calls(folder: Path) -> Iterator[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,11 @@ class FeedChecker:
             name: _conform(name, values[name], self._convert(name, values[name]), spec)
             for name, spec in self._inputs.items()
         }
+
+
+def check_many(feeds: Iterable[Feed]) -> None:
+    if isinstance(feeds, Mapping):
+        raise FeedError("infer_many takes a list or a generator of feeds, not one dict. For one feed, call infer.")
 
 
 def as_array(name: str, value: object) -> Array:

@@ -51,6 +51,11 @@ def test_any_layout_gives_the_same_result(runner):
             np.testing.assert_array_equal(runner.infer({"x": twin})["y"], -x)
 
 
+def test_infer_many_names_a_single_feed_as_the_mistake(runner):
+    with runner, pytest.raises(FeedError, match="call infer"):
+        runner.infer_many({"x": noise(2, 3)})
+
+
 def test_infer_many_keeps_the_order_even_with_a_reused_buffer(runner):
     def feeds():
         buffer = np.empty((2, 3), np.float32)

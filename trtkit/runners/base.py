@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from trtkit.cutoffs import Cutoffs
 from trtkit.errors import OptionError, RunError, TrtkitError
-from trtkit.feeds import Feed, FeedChecker
+from trtkit.feeds import Feed, FeedChecker, check_many
 from trtkit.tensors import Arrays, Shape, ShapeRange, TensorSpec
 
 if TYPE_CHECKING:
@@ -135,6 +135,7 @@ class Runner(abc.ABC):
 
         `TrtRunner` reads two feeds ahead, to copy them while the GPU works.
         """
+        check_many(feeds)
         if self._active().start is None:
             return (self.infer(feed) for feed in feeds)  # `map` would end quietly on a model's StopIteration
         return overlapped(map(self._start, feeds))

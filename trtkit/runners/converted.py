@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 from trtkit.errors import MissingPackageError, NoGpuError, RunError, ShapeError
-from trtkit.feeds import Feed, FeedChecker
+from trtkit.feeds import Feed, FeedChecker, check_many
 from trtkit.graph.program import Step
 from trtkit.graph.trt_graph import TrtGraph
 from trtkit.loaders.base import Source
@@ -112,6 +112,7 @@ class TrtRunner(_GraphRunner):
         """The outputs for each feed, in order. It reads two feeds ahead, to copy them while the GPU works."""
         if not on_gpu:
             return super().infer_many(feeds)
+        check_many(feeds)
         self._active()
         return overlapped(self._start_on_gpu(feed, Mode(on_gpu=True, overlapped=True)) for feed in feeds)
 

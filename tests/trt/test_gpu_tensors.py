@@ -70,6 +70,13 @@ def test_any_layout(runner, cupy, wrap):
     assert cupy.from_dlpack(runner.infer({"x": x[:0]}, on_gpu=True)["y"]).shape == (0, 50, 90)
 
 
+def test_a_view_that_pytorch_negates_lazily_keeps_its_sign(runner, torch):
+    x = noise(4, 5, 6)
+    view = torch.tensor(x * 1j).cuda().conj().imag
+    assert view.is_neg()
+    assert_same({"y": x}, runner.infer({"x": view}))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int8", "uint8", "int32", "int64", "bool"])
 def test_every_type_and_scalars(torch, dtype):
     source = model(f"({dtype}[3,4] x, float s) => ({dtype}[3,4] same, float t) {{ same = Identity(x) t = Neg(s) }}")

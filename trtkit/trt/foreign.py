@@ -51,6 +51,8 @@ def _check_device(gpu: Gpu, name: str, ordinal: int) -> None:
 def _from_dlpack(gpu: Gpu, value: Any) -> GpuArray:
     """Its library makes our stream wait for the one that it is working on, on the current GPU."""
     with gpu:
+        if is_instance(value, "torch", "Tensor"):
+            value = value.resolve_neg()  # a view such as `x.conj().imag` keeps its sign in a flag that DLPack lacks
         capsule = value.__dlpack__(stream=(stream := int(gpu.handover)))
     address, dtype, shape, strides = dlpack.read(capsule)
     return GpuArray(gpu, address, dtype, shape, Holder(capsule), strides, stream)

@@ -35,7 +35,8 @@ def memory() -> tuple[float, float]:
     own = [process.usedGpuMemory for process in processes if process.pid == os.getpid()]
     if not own:
         sys.exit("The driver does not list this process on GPU 0. In a container, start it with --pid=host.")
-    return psutil.Process().memory_info().rss / 2**20, own[0] / 2**20
+    (on_gpu,) = own
+    return psutil.Process().memory_info().rss / 2**20, on_gpu / 2**20
 
 
 def calls(folder: Path) -> Iterator[int]:

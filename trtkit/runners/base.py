@@ -153,7 +153,10 @@ class Runner(abc.ABC):
 
     def _active(self) -> Activation:
         if (activation := self._activation) is None:
-            raise RunError(f"{self.name} is not active. Use it inside a block: `with runner: runner.infer(feed)`.")
+            raise RunError(
+                f"{self.name} is not active: its block has not begun, or has ended. "
+                "Make every call, also from other threads, inside `with runner:`."
+            )
         return activation
 
     def _reset(self) -> None:

@@ -83,7 +83,7 @@ def activations(folder: Path) -> Iterator[int]:
 
 
 def threads(folder: Path) -> Iterator[int]:
-    """8 threads share a MiniLM, for 100,000 calls at 100 lengths, with 16 CUDA graphs and traffic that shifts."""
+    """8 threads share a MiniLM, for 100,000 calls at 100 new lengths, with 16 CUDA graphs and traffic that shifts."""
     feeds = sentences(range(4, 104))
     with OnnxRunner(LoadOnnx(folder / "MiniLM.onnx")) as reference:
         (name,) = reference.outputs
@@ -91,7 +91,8 @@ def threads(folder: Path) -> Iterator[int]:
 
     def work(stage: int, thread: int) -> int:
         random = np.random.default_rng([stage, thread])
-        popular = (stage * 10 + random.integers(8, size=1250)) % len(feeds)
+        # The popular lengths recur, since TensorRT-RTX keeps the kernels that it has specialised for each.
+        popular = stage % SETTLING_STAGES * 30 + random.integers(8, size=1250)
         order = np.where(random.random(1250) < 0.7, popular, random.integers(len(feeds), size=1250))
         chosen = (feeds[index] for index in order)
         results = runner.infer_many(chosen, on_gpu=thread == 0) if thread < 2 else map(runner.infer, chosen)
@@ -102,8 +103,6 @@ def threads(folder: Path) -> Iterator[int]:
 
     limits = [FP16_ERROR * np.abs(answer).max() for answer in expected]
     with TrtRunner(minilm(folder), cuda_graphs=16) as runner, ThreadPoolExecutor(8) as pool:
-        for feed in feeds:  # TensorRT-RTX keeps the kernels that it has compiled for each length
-            runner.warm_up(feed)
         for stage in range(STAGES):
             yield sum(pool.map(work, [stage] * 8, range(8)))
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from trtkit.errors import RunError
 from trtkit.tensors import Arrays, Shape, Tensors
 from trtkit.trt.buffers import DeviceBuffer
 from trtkit.trt.cuda import keep_after_fork, setup_lock
@@ -16,6 +18,7 @@ from trtkit.trt.staging import Inputs, Outputs, Slot, lay_out
 from trtkit.trt.workbench import Workbench
 
 _MOST_LAYOUTS = 1024
+_log = logging.getLogger("trtkit")
 
 
 class _Layout(NamedTuple):
@@ -29,7 +32,7 @@ class Binding:
     """`workspace` is the bytes of working memory, or `None` to ask TensorRT for each shape."""
 
     def __init__(self, plan: LoadedPlan, bench: Workbench, workspace: int | None, *, specialised: bool) -> None:
-        self._plan, self._fixed_workspace = plan, workspace
+        self._plan, self._bench, self._fixed_workspace = plan, bench, workspace
         self.inputs, self.outputs, self._workspace = Inputs(bench), Outputs(bench), DeviceBuffer()
         self.host_inputs: Arrays = {}
         self.host_outputs: Arrays = {}
@@ -39,8 +42,12 @@ class Binding:
         self._given_workspace = 0, 0
         self._layouts: dict[Hashable, _Layout] = {}
         self.profiler: Any = None
+        self.changes = 0  # of shapes, since a new context was last asked for
+        self._next_context: Any = None
+        self._retired: list[tuple[Any, Any]] = []  # contexts, with their profilers
         keep_after_fork(self)
-        self.context, self._config = plan.new_context(specialised=specialised)
+        config = plan.new_config(specialised=specialised)
+        self.context, self._config = plan.new_context(config), config
 
     @property
     def size(self) -> int:
@@ -50,6 +57,9 @@ class Binding:
     def bind(self, key: Hashable, feed: Tensors) -> None:
         """Nothing may be running. Calls of one `key` have the same shapes."""
         plan = self._plan
+        if self._next_context is not None:
+            self._switch_context()
+        self.changes += 1
         self.host_inputs = {name: np.array(feed[name], order="C") for name in plan.inputs if name in plan.on_host}
         self._point_at({name: array.ctypes.data for name, array in self.host_inputs.items()})
         shapes = {name: feed[name].shape for name in plan.inputs}
@@ -69,14 +79,40 @@ class Binding:
             self.context.set_device_memory(*workspace)
             self._given_workspace = workspace
 
+    def renew(self) -> None:
+        """Have a new context made, which a later `bind` switches to. Any thread may ask."""
+        self.changes = 0
+        self._bench.soon(self._make_next_context)
+
     def close(self) -> None:
         with setup_lock:
-            self.context = None
+            self._drop_retired()
+            self.context = self._next_context = None
             self._config = self.profiler = None
         for memory in (self.inputs, self.outputs, self._workspace):
             memory.free()
         for allocator in self._allocators.values():
             allocator.buffer.free()
+
+    def _make_next_context(self) -> None:
+        with setup_lock:
+            try:
+                if self.context is not None and self._next_context is None:
+                    self._next_context = self._plan.new_context(self._config)
+            except RunError as error:
+                _log.warning("The host's memory grows until an engine's context can be replaced. %s", error)
+
+    def _switch_context(self) -> None:
+        self._addresses, self._given_workspace = {}, (0, 0)
+        self._retired.append((self.context, self.profiler))
+        self.context, self._next_context, self.profiler = self._next_context, None, None
+        self._bench.soon(self._drop_retired)
+
+    def _drop_retired(self) -> None:
+        with self._plan.gpu, setup_lock:
+            while self._retired:
+                context, _profiler = self._retired.pop()
+                del context  # first, as it points to the profiler
 
     def _set_shapes(self, shapes: Mapping[str, Shape], *, check: bool) -> None:
         try:
@@ -103,7 +139,7 @@ class Binding:
     def _allocator(self, name: str) -> Any:
         if name not in self._allocators:
             self._allocators[name] = output_allocator(self._plan.library, self._plan.gpu, self._plan.dtypes[name])
-            self.context.set_output_allocator(name, self._allocators[name])
+        self.context.set_output_allocator(name, self._allocators[name])
         return self._allocators[name]
 
     def _point_at(self, addresses: Mapping[str, int]) -> None:

@@ -24,6 +24,8 @@ from trtkit.trt.workbench import Workbench
 _SHARE_FOR_FAVOURITES = 8  # they take at most one part in this many of the card's memory
 _SHARE_OF_FREE = 4  # and each one part in this many of what is free
 _SMALL_WORKSPACE = 128 << 20  # taken whole, which spares each change of shape a new plan for it
+# TensorRT-RTX keeps some tens of kilobytes for each change of a context's shapes, until that context is destroyed.
+_MOST_CHANGES = 1024
 _log = logging.getLogger("trtkit")
 
 
@@ -45,6 +47,7 @@ class Engine:
         self._favourites: Favourites[Lane] = Favourites(graphs, bench.gpu.memory // _SHARE_FOR_FAVOURITES)
         self._making: Future[None] | None = None
         self._warned = False
+        self._common: list[Lane] = []
         self._for_layers: list[Lane] = []
         self._plan = LoadedPlan(bench.library, bench.gpu, plan)
         try:
@@ -53,9 +56,8 @@ class Engine:
             self._own_role = Role(workspace, True, not (self._dynamic and ordered), ordered)
             any_shape = Role(whole if whole <= _SMALL_WORKSPACE else workspace, False, False, ordered)
             self._common_role = any_shape if self._dynamic else self._own_role
-            self._idle = [self._new_lane(self._common_role)]
-            if not self._plan.had_kernels:  # for other workers, and in case this one is killed
-                self._plan.save_kernels()
+            self._idle = [self._new_common_lane()]
+            self._plan.save_first_kernels()
             bench.room_makers.add(self._drop_favourites)
         except BaseException:
             self.close()
@@ -77,11 +79,13 @@ class Engine:
             try:
                 lane = self._idle.pop()
             except IndexError:
-                lane = self._new_lane(self._common_role)
+                lane = self._new_common_lane()
         try:
             lane.start(key, feed, terms)
-            if self._dynamic and favourite is None and self._making is None:
-                self._consider(key, lane)
+            if self._dynamic and favourite is None:
+                self._limit_changes()
+                if self._making is None:
+                    self._consider(key, lane)
         except BaseException as error:
             self._release(lane, favourite)
             if isinstance(error, OutOfMemory) and self._bench.make_room():
@@ -129,6 +133,14 @@ class Engine:
                 traceback.clear_frames(error.__traceback__)  # a notebook keeps them, and they would keep the engine
                 raise
         return lane
+
+    def _new_common_lane(self) -> Lane:
+        self._common.append(lane := self._new_lane(self._common_role))
+        return lane
+
+    def _limit_changes(self) -> None:
+        if sum([lane.changes for lane in self._common]) >= _MOST_CHANGES:
+            max(self._common, key=lambda lane: lane.changes).renew()
 
     def _release(self, lane: Lane, favourite: Favourite[Lane] | None) -> None:
         if favourite is None:

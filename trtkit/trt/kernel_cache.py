@@ -22,12 +22,12 @@ class KernelCache:
         for block in blocks(plan):
             key.update(block)
         key.update(gpu_name.encode())
-        self._key = key.hexdigest()
+        self.key = key.hexdigest()
         self._stored: bytes | None = None
 
     def read(self) -> bytes | None:
         try:
-            entry = path.read_bytes() if (path := _SHELF.find(self._key)) else b""
+            entry = path.read_bytes() if (path := _SHELF.find(self.key)) else b""
         except OSError:
             return None
         digest, content = entry[:_DIGEST_SIZE], entry[_DIGEST_SIZE:]
@@ -43,4 +43,4 @@ class KernelCache:
 
         if (digest := xxhash.xxh3_128_digest(content)) != self._stored:
             self._stored = digest
-            _SHELF.put(self._key, _DIGEST_SIZE + len(content), write_entry)
+            _SHELF.put(self.key, _DIGEST_SIZE + len(content), write_entry)

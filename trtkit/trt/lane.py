@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from trtkit.errors import RunError
 from trtkit.tensors import Tensors
@@ -18,6 +18,8 @@ from trtkit.trt.ordering import order_kernels
 from trtkit.trt.terms import CLOSED, Part, Terms
 from trtkit.trt.timing import layer_timer
 from trtkit.trt.workbench import Workbench
+
+T = TypeVar("T")
 
 _CAPTURE_ATTEMPTS = 3  # one fails whenever another thread waits for the whole GPU meanwhile
 _log = logging.getLogger("trtkit")
@@ -47,6 +49,14 @@ class Lane:
     @property
     def size(self) -> int:
         return self._binding.size
+
+    @property
+    def changes(self) -> int:
+        """Of shapes, since the last `renew`."""
+        return self._binding.changes
+
+    def renew(self) -> None:
+        self._binding.renew()
 
     def start(self, key: Hashable, feed: Tensors, terms: Terms) -> None:
         """`key` stands for the feed's shapes, and is never `None`."""
@@ -125,8 +135,14 @@ class Lane:
     def _bind(self, key: Hashable, feed: Tensors) -> None:
         self._key, self._has_run = None, False
         self._drop_graphs()  # they hold the context's state for the old shapes
-        self._binding.bind(key, feed)
+        self._in_turn(key, lambda: self._binding.bind(key, feed))
         self._key = key
+
+    def _in_turn(self, key: Hashable, work: Callable[[], T]) -> T:
+        kernels, specialised = self._plan.kernels, self._role.specialised
+        if kernels is None or (specialised and self._has_run):
+            return work()
+        return kernels.in_turn(key, work, specialised=specialised)
 
     def _start_timed(self, feed: Tensors, terms: Terms, note: Callable[[Part, str, float], None]) -> None:
         @contextlib.contextmanager
@@ -180,9 +196,11 @@ class Lane:
         return self._binding.profiler
 
     def _run(self, download: bool) -> None:
-        if not self._enqueue(download):
+        if not self._in_turn(self._key, lambda: self._enqueue(download)):
             self._key = None
             raise self._plan.failure("failed to run")
+        if self._plan.kernels is not None:
+            self._plan.kernels.note_run(self._key, specialised=self._role.specialised)
         self._has_run = True
 
     def _enqueue(self, download: bool) -> bool:

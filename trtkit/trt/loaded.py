@@ -10,7 +10,7 @@ from trtkit.errors import RunError
 from trtkit.mapped import Blob
 from trtkit.tensors import as_dtype
 from trtkit.trt.cuda import Gpu, call, driver, keep_after_fork, setup_lock
-from trtkit.trt.kernel_cache import KernelCache
+from trtkit.trt.kernels import Kernels
 from trtkit.trt.library import TensorRT
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "BOOL": "bool"}
@@ -28,44 +28,48 @@ class LoadedPlan:
         self.library, self.gpu = library, gpu
         self.engine: Any = None
         self._runtime: Any = None
-        self._kernels: Any = None
-        self.had_kernels = False  # on disk
+        self.kernels: Kernels | None = None
         keep_after_fork(self)
         with gpu, setup_lock:
             try:
                 self._load(plan)
                 self._read_ports()
                 if cache_kernels and library.compiles_at_run_time:
-                    self._load_kernels(plan)
+                    self.kernels = Kernels.open(self.engine, plan, gpu)
+                    library.errors.clear()  # of stored kernels that it refused
             except BaseException:
-                self._kernels = None  # a half-read cache is not worth saving
                 self.close()
                 raise
 
-    def new_context(self, *, specialised: bool) -> Any:
-        """The caller supplies the working memory, so that it follows the shapes in use, not the largest."""
+    def new_config(self, *, specialised: bool) -> Any:
+        """For contexts, which it must outlive. The caller supplies their working memory, to suit the shapes in use."""
         config = self.library.runtime_config(self.engine, specialised=specialised)
-        if self._kernels is not None:
-            config.set_runtime_cache(self._kernels)
-        with setup_lock:
+        if self.kernels is not None:
+            config.set_runtime_cache(self.kernels.cache)
+        return config
+
+    def new_context(self, config: Any) -> Any:
+        with self.gpu, setup_lock:
             if (context := self.engine.create_execution_context(config)) is None:
                 raise self.failure("cannot start the engine", "If the GPU is out of memory, free some.")
-        return context, config
+        return context
 
     def failure(self, problem: str, advice: str = "") -> RunError:
         return RunError(f"TensorRT {problem} on the {self.gpu.name}: {self.library.errors.take()} {advice}".strip())
 
-    def save_kernels(self) -> None:
-        with self.gpu:
-            if self._kernels is not None and (content := self._kernels.serialize()) is not None:
-                self._cache.write(memoryview(content))
+    def save_first_kernels(self) -> None:
+        """For other workers, and in case this one is killed."""
+        with self.gpu, setup_lock:
+            if self.kernels is not None and not self.kernels.on_disk:
+                self.kernels.save()
 
     def close(self) -> None:
         with self.gpu, setup_lock:
             try:
-                self.save_kernels()
+                if self.kernels is not None:
+                    self.kernels.close()
             finally:
-                self._kernels = None
+                self.kernels = None
                 self.engine = None
                 self._runtime = None
 
@@ -104,10 +108,3 @@ class LoadedPlan:
         # Shape tensors, which TensorRT reads and writes on the CPU.
         self.on_host = {name for name in names if self.engine.get_tensor_location(name) == api.TensorLocation.HOST}
         self.dynamic = any(name in self.on_host or -1 in self.engine.get_tensor_shape(name) for name in self.inputs)
-
-    def _load_kernels(self, plan: Blob) -> None:
-        self._cache = KernelCache(plan, self.gpu.name)
-        self._kernels = self.engine.create_runtime_config().create_runtime_cache()
-        if stored := self._cache.read():
-            self.had_kernels = self._kernels.deserialize(stored)  # not after a change of driver
-            self.library.errors.clear()

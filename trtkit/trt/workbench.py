@@ -22,6 +22,13 @@ class Workbench:
         self.background = ThreadPoolExecutor(1, "trtkit-specialising")
         self.room_makers: set[Callable[[], int]] = set()
 
+    def soon(self, chore: Callable[[], None]) -> None:
+        """In the background, or at once if that takes no more work."""
+        try:
+            self.background.submit(chore)
+        except RuntimeError:
+            chore()
+
     def wait_for_background(self) -> None:
         with contextlib.suppress(RuntimeError):  # it takes no work once the main thread has ended
             self.background.submit(int).result()

@@ -1,0 +1,70 @@
+"""What the contexts of one engine share, and how long each lives."""
+
+import numpy as np
+import pytest
+
+from tests.models import assert_agrees, convnet, model, noise, python
+from trtkit import CreateTrtGraph, SaveTrtGraph, ShapeRange, TrtRunner
+
+pytestmark = pytest.mark.gpu
+
+
+def counted(monkeypatch, owner, method):
+    calls, real = [], getattr(owner, method)
+    monkeypatch.setattr(owner, method, lambda *arguments: calls.append(None) or real(*arguments))
+    return calls
+
+
+def test_threads_meet_new_shapes_together(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTKIT_CACHE_DIR", str(tmp_path / "cache"))
+    layers = "a = MatMul(x, w) b = Relu(a) c = MatMul(b, w) y = Relu(c)"
+    source = model(f"(float[1,N,384] x) => (float[1,N,384] y) {{ {layers} }}", w=np.eye(384, dtype="f")[::-1].copy())
+    shapes = {"x": ShapeRange((1, 1, 384), (1, 64, 384), (1, 256, 384))}
+    SaveTrtGraph(CreateTrtGraph(source, precision="FP16", input_shapes=shapes), tmp_path / "graph")()
+    code = """
+        import sys, numpy as np, trtkit
+        from concurrent.futures import ThreadPoolExecutor
+        def is_right(call):
+            x = np.random.default_rng(call).integers(9, size=(1, 1 + call // 16 * 5, 384)).astype("f")
+            return np.array_equal(runner.infer({"x": x})["y"], x)
+        with trtkit.TrtRunner(trtkit.LoadTrtGraph(sys.argv[1])) as runner, ThreadPoolExecutor(8) as pool:
+            print(sum(pool.map(is_right, range(640))))
+    """
+    assert python(code, tmp_path / "graph") == "640"
+
+
+@pytest.mark.parametrize("precision", ["FP32", "FP16"])
+def test_a_context_is_replaced_after_many_changes_of_shape(monkeypatch, precision):
+    from trtkit.trt import engine, loaded
+
+    monkeypatch.setattr(engine, "_MOST_CHANGES", 10)
+    made = counted(monkeypatch, loaded.LoadedPlan, "new_context")
+    source, shapes = convnet("N,3,16,16"), ShapeRange((1, 3, 16, 16), (1, 3, 16, 16), (8, 3, 16, 16))
+    feeds = [{"image": noise(batch, 3, 16, 16)} for batch in (1, 2)]
+    graph = CreateTrtGraph(source, precision=precision, input_shapes={"image": shapes})
+    with TrtRunner(graph, cuda_graphs=0) as runner:
+        first = [runner.infer(feed) for feed in feeds]
+        for _ in range(15):
+            for feed, expected in zip(feeds, first, strict=True):
+                runner.warm_up(feed)  # one change and some repeats, and it waits for the new context
+                np.testing.assert_equal(runner.infer(feed), expected)
+        assert len(made) == 4
+        assert_agrees(source, runner, feeds)
+
+
+def test_an_engine_that_keeps_being_opened_keeps_its_kernels(monkeypatch):
+    from trtkit.trt import kernel_cache, kernels
+
+    source = convnet("3,3,24,24")
+    graph, feed = CreateTrtGraph(source, precision="FP16")(), {"image": noise(3, 3, 24, 24)}
+    if graph.program.package != "tensorrt_rtx":
+        pytest.skip("only TensorRT-RTX compiles at run time")
+    reads, writes = (counted(monkeypatch, kernel_cache.KernelCache, method) for method in ("read", "write"))
+    results = []
+    for _ in range(kernels.OPENINGS_TO_STAY + 4):
+        with TrtRunner(graph) as runner:
+            results.append(runner.infer(feed))
+    assert len(reads) == kernels.OPENINGS_TO_STAY
+    assert len(writes) <= kernels.OPENINGS_TO_STAY + 1
+    np.testing.assert_equal(results, results[:1] * len(results))
+    assert_agrees(source, runner, [feed])

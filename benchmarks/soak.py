@@ -91,8 +91,7 @@ def threads(folder: Path) -> Iterator[int]:
 
     def work(stage: int, thread: int) -> int:
         random = np.random.default_rng([stage, thread])
-        # The popular lengths recur, since TensorRT-RTX keeps the kernels that it has specialised for each.
-        popular = stage % SETTLING_STAGES * 30 + random.integers(8, size=1250)
+        popular = stage * 10 + random.integers(8, size=1250)
         order = np.where(random.random(1250) < 0.7, popular, random.integers(len(feeds), size=1250))
         chosen = (feeds[index] for index in order)
         results = runner.infer_many(chosen, on_gpu=thread == 0) if thread < 2 else map(runner.infer, chosen)

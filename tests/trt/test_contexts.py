@@ -52,6 +52,25 @@ def test_a_context_is_replaced_after_many_changes_of_shape(monkeypatch, precisio
         assert_agrees(source, runner, feeds)
 
 
+def test_later_shapes_replay_general_kernels_so_that_kernels_do_not_pile_up(monkeypatch, driver_calls):
+    from trtkit.trt import engine
+
+    monkeypatch.setattr(engine, "_LEAST_SPECIALISED", 2)
+    source, shapes = convnet("N,3,16,16"), ShapeRange((1, 3, 16, 16), (1, 3, 16, 16), (8, 3, 16, 16))
+    roles, real = [], engine.Lane
+    monkeypatch.setattr(engine, "Lane", lambda plan, bench, role: roles.append(role) or real(plan, bench, role))
+    with TrtRunner(CreateTrtGraph(source, precision="FP16", input_shapes={"image": shapes}), cuda_graphs=1) as runner:
+        for batch in (1, 2, 3, 1):
+            feed, made = {"image": noise(batch, 3, 16, 16)}, len(roles)
+            for _ in range(400):
+                if len(roles) == made:
+                    runner.warm_up(feed)
+            driver_calls.clear()
+            assert_agrees(source, runner, [feed])
+            assert "cuGraphLaunch" in dict(driver_calls)
+    assert [role.specialised for role in roles if role.replays] == [True, True, False, True]
+
+
 def test_an_engine_that_keeps_being_opened_keeps_its_kernels(monkeypatch):
     from trtkit.trt import kernel_cache, kernels
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import threading
 import traceback
@@ -26,6 +27,8 @@ _SHARE_OF_FREE = 4  # and each one part in this many of what is free
 _SMALL_WORKSPACE = 128 << 20  # taken whole, which spares each change of shape a new plan for it
 # TensorRT-RTX keeps some tens of kilobytes for each change of a context's shapes, until that context is destroyed.
 _MOST_CHANGES = 1024
+# And it keeps the kernels of each shape that it specialises for, some megabytes, until the engine is closed.
+_LEAST_SPECIALISED = 16
 _log = logging.getLogger("trtkit")
 
 
@@ -45,6 +48,8 @@ class Engine:
         self._bench, self._lock, self._closed = bench, threading.RLock(), False
         self._lanes: set[Lane] = set()
         self._favourites: Favourites[Lane] = Favourites(graphs, bench.gpu.memory // _SHARE_FOR_FAVOURITES)
+        self._specialised: set[Hashable] = set()
+        self._most_specialised = max(graphs, _LEAST_SPECIALISED)
         self._making: Future[None] | None = None
         self._warned = False
         self._common: list[Lane] = []
@@ -167,7 +172,8 @@ class Engine:
             try:
                 if not losers and lane.size * _SHARE_OF_FREE > self._bench.gpu.free_memory:
                     raise OutOfMemory("Too little GPU memory is free.")
-                self._making = self._bench.background.submit(self._make_favourite, key, lane.copy_feed(), losers)
+                make = functools.partial(self._make_favourite, key, lane.copy_feed(), losers)
+                self._making = self._bench.in_background(make)
                 return
             except (RunError, RuntimeError) as error:  # the latter once the main thread has ended
                 self._put_off(key, error)
@@ -179,19 +185,24 @@ class Engine:
         try:
             for loser in losers:
                 self._discard(loser)
-            lane = self._new_lane(self._own_role)
+            lane = self._new_lane(self._role_of_favourite(key))
             for _ in ("compile", "record"):
                 lane.start(key, feed, Terms())
                 lane.finish(Terms())
             with self._lock:
                 self._favourites.add(key, lane, lane.size)
-        except RunError as error:
+        except Exception as error:
             if lane is not None:
                 self._discard(lane)
             self._put_off(key, error)
         finally:
             with self._lock:
                 self._making = None
+
+    def _role_of_favourite(self, key: Hashable) -> Role:
+        if len(self._specialised) < self._most_specialised:
+            self._specialised.add(key)
+        return self._own_role if key in self._specialised else self._own_role._replace(specialised=False)
 
     def _put_off(self, key: Hashable, error: Exception) -> None:
         with self._lock:

@@ -28,7 +28,7 @@ class Kernels:
         self._file, self._name = file, name
         self._general_lock = threading.RLock()
         self._met: set[tuple[Hashable, bool]] = set()
-        self._unsaved = True
+        self._unsaved, self._few = True, True
         keep_after_fork(self)
         self.cache = engine.create_runtime_config().create_runtime_cache()
         stored = file.read()
@@ -60,7 +60,7 @@ class Kernels:
             if len(self._met) >= _MOST_KEYS:
                 self._met.clear()
             self._met.add((key, specialised))
-            self._unsaved = True
+            self._unsaved, self._few = True, self._few and len(self._met) <= _MOST_KEYS_STAYING
 
     def save(self) -> None:
         if self._unsaved and (content := self.cache.serialize()) is not None:
@@ -69,7 +69,7 @@ class Kernels:
 
     def close(self) -> None:
         """After the contexts that used them."""
-        stays = _openings.count(self._name) >= OPENINGS_TO_STAY and len(self._met) <= _MOST_KEYS_STAYING
+        stays = self._few and _openings.count(self._name) >= OPENINGS_TO_STAY
         try:
             self.save()
         finally:

@@ -1,5 +1,6 @@
 """The parts of moving tensors that need no GPU."""
 
+import contextlib
 import gc
 import weakref
 
@@ -39,7 +40,7 @@ def test_a_large_copy_is_whole_and_a_failure_in_any_thread_is_raised():
     def fail(piece):
         raise OverflowError
 
-    copiers, source = Copiers(), np.arange(6_000_000).reshape(2000, 3000).T
+    copiers, source = Copiers(contextlib.nullcontext()), np.arange(6_000_000).reshape(2000, 3000).T
     target = np.zeros(source.shape, source.dtype)
     with pytest.raises(OverflowError):
         copiers.copy([Piece(target, source)], fail)

@@ -137,10 +137,10 @@ class TrtRunner(_GraphRunner):
         """Compile the kernels and record the CUDA graph for this feed's shapes now, rather than while serving."""
         active = self._gpu_activation()
         for _ in active.graph.program.steps:  # which are specialised one at a time
-            active.bench.wait_for_background()
+            active.bench.background.wait()
             for _ in range(MISSES_FOR_A_PLACE):
                 self.infer(feed)
-        active.bench.wait_for_background()
+        active.bench.background.wait()
 
     def _activate(self, cleanup: contextlib.ExitStack) -> Activation:
         from trtkit.trt.cuda import find_gpu

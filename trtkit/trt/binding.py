@@ -82,7 +82,7 @@ class Binding:
     def renew(self) -> None:
         """Have a new context made, which a later `bind` switches to. Any thread may ask."""
         self.changes = 0
-        self._bench.soon(self._make_next_context)
+        self._bench.background.submit(self._make_next_context)
 
     def close(self) -> None:
         with setup_lock:
@@ -106,7 +106,7 @@ class Binding:
         self._addresses, self._given_workspace = {}, (0, 0)
         self._retired.append((self.context, self.profiler))
         self.context, self._next_context, self.profiler = self._next_context, None, None
-        self._bench.soon(self._drop_retired)
+        self._bench.background.submit(self._drop_retired)
 
     def _drop_retired(self) -> None:
         with self._plan.gpu, setup_lock:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from trtkit.tensors import Array
+from trtkit.trt.crew import Crew
 
 THREADED_BYTES = 3 << 20
 _MOST_THREADS = 6
@@ -25,10 +26,12 @@ class Piece(NamedTuple):
 
 
 class Copiers:
-    def __init__(self, prepare_thread: Callable[[], object] | None = None) -> None:
+    """The helping threads work `within` a context."""
+
+    def __init__(self, within: contextlib.AbstractContextManager[object]) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._helpers = min(cores, _MOST_THREADS) - 1
-        self._pool = ThreadPoolExecutor(max(self._helpers, 1), "trtkit-copying", prepare_thread)
+        self._helpers, self._within = min(cores, _MOST_THREADS) - 1, within
+        self._crew = Crew(self._helpers, "trtkit-copying")
 
     def copy(self, wholes: Sequence[Piece], copied: Callable[[Piece], None] | None = None) -> None:
         """`copied` is called for each piece, on the thread that copied it. No thread still writes afterwards."""
@@ -46,20 +49,22 @@ class Copiers:
                 if copied is not None:
                     copied(piece)
 
-        def lend_a_hand(busy: threading.Lock) -> None:
-            with busy:
+        def lend_a_hand(busy: threading.RLock) -> None:
+            if busy.acquire(blocking=False):  # or the caller has done it all
                 try:
-                    work()
+                    with self._within:
+                        work()
                 except Exception as error:
                     errors.append(error)
+                finally:
+                    busy.release()
 
         errors: list[Exception] = []
         count = min(self._helpers, len(pieces) - 1) if total >= THREADED_BYTES else 0
-        helpers = [threading.Lock() for _ in range(count)]  # one that starts late finds nothing left to do
+        helpers = [threading.RLock() for _ in range(count)]
         try:
-            with contextlib.suppress(RuntimeError):  # the pool takes no work once the main thread has ended
-                for busy in helpers:
-                    self._pool.submit(lend_a_hand, busy)
+            for busy in helpers:
+                self._crew.submit(functools.partial(lend_a_hand, busy))
             work()
             _wait_for(helpers)
         except BaseException:
@@ -70,13 +75,12 @@ class Copiers:
             raise errors[0]
 
     def close(self) -> None:
-        self._pool.shutdown()
+        self._crew.close()
 
 
-def _wait_for(helpers: list[threading.Lock]) -> None:
+def _wait_for(helpers: list[threading.RLock]) -> None:
     for busy in helpers:
-        with busy:
-            pass
+        busy.acquire()
 
 
 def split(whole: Piece, size: int) -> list[Piece]:

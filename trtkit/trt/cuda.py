@@ -6,18 +6,18 @@ import ctypes
 import functools
 import gc
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from trtkit.errors import NoGpuError, RunError, brief
 from trtkit.optional import require
+from trtkit.trt.crew import lock_for_chores
 
 driver = require("cuda.bindings.driver", extra="rtx")
 
 # Allocating and freeing may wait for the whole device, which would spoil another thread's recording of a graph.
-setup_lock = threading.RLock()
+setup_lock = lock_for_chores()
 
 _OLDEST_CARD = (7, 5)
 _ON_THE_CPU = "CpuRunner runs a converted graph without a GPU, though not a plain plan."

@@ -5,16 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
-import threading
 import traceback
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, wait
 
 import numpy as np
 
 from trtkit.errors import RunError
 from trtkit.mapped import Blob
 from trtkit.tensors import Tensors
+from trtkit.trt.crew import lock_for_chores
 from trtkit.trt.cuda import OutOfMemory, is_forked, setup_lock
 from trtkit.trt.favourites import Favourite, Favourites
 from trtkit.trt.lane import Lane, Role
@@ -45,12 +44,12 @@ class Engine:
         """`ordered` is for FP32 convolutions on Hopper. It forbids kernels to overlap, and to be specialised for
         the shapes of a range: of many depthwise ones that TensorRT-RTX compiles at once, some come out wrong.
         """
-        self._bench, self._lock, self._closed = bench, threading.RLock(), False
+        self._bench, self._lock, self._closed = bench, lock_for_chores(), False
         self._lanes: set[Lane] = set()
         self._favourites: Favourites[Lane] = Favourites(graphs, bench.gpu.memory // _SHARE_FOR_FAVOURITES)
         self._specialised: set[Hashable] = set()
         self._most_specialised = max(graphs, _LEAST_SPECIALISED)
-        self._making: Future[None] | None = None
+        self._making = False
         self._warned = False
         self._common: list[Lane] = []
         self._for_layers: list[Lane] = []
@@ -89,7 +88,7 @@ class Engine:
             lane.start(key, feed, terms)
             if self._dynamic and favourite is None:
                 self._limit_changes()
-                if self._making is None:
+                if not self._making:
                     self._consider(key, lane)
         except BaseException as error:
             self._release(lane, favourite)
@@ -115,11 +114,7 @@ class Engine:
         with contextlib.ExitStack() as cleanup:  # an interrupt in one step does not skip the others
             cleanup.callback(self._plan.close)
             cleanup.callback(self._close_lanes)
-            self._wait_for_background()
-
-    def _wait_for_background(self) -> None:
-        if (making := self._making) is not None:
-            wait([making])
+            self._bench.background.wait()
 
     def _key_of(self, feed: Tensors) -> Hashable:
         plan = self._plan
@@ -172,10 +167,10 @@ class Engine:
             try:
                 if not losers and lane.size * _SHARE_OF_FREE > self._bench.gpu.free_memory:
                     raise OutOfMemory("Too little GPU memory is free.")
-                make = functools.partial(self._make_favourite, key, lane.copy_feed(), losers)
-                self._making = self._bench.in_background(make)
+                self._bench.background.submit(functools.partial(self._make_favourite, key, lane.copy_feed(), losers))
+                self._making = True
                 return
-            except (RunError, RuntimeError) as error:  # the latter once the main thread has ended
+            except RunError as error:
                 self._put_off(key, error)
         for loser in losers:
             self._discard(loser)
@@ -197,7 +192,7 @@ class Engine:
             self._put_off(key, error)
         finally:
             with self._lock:
-                self._making = None
+                self._making = False
 
     def _role_of_favourite(self, key: Hashable) -> Role:
         if len(self._specialised) < self._most_specialised:
@@ -219,7 +214,7 @@ class Engine:
         return len(lanes)
 
     def _note_layers(self, feed: Tensors, note: Callable[[Part, str, float], None]) -> None:
-        self._wait_for_background()
+        self._bench.background.wait()
         try:
             lane = self._for_layers.pop()
         except IndexError:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import collections
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from trtkit.mapped import Blob
+from trtkit.trt.crew import lock_for_chores
 from trtkit.trt.cuda import Gpu, keep_after_fork, setup_lock
 from trtkit.trt.kernel_cache import KernelCache
 
@@ -26,7 +26,7 @@ class Kernels:
 
     def __init__(self, engine: Any, file: KernelCache, name: Hashable) -> None:
         self._file, self._name = file, name
-        self._general_lock = threading.RLock()
+        self._general_lock = lock_for_chores()
         self._met: set[tuple[Hashable, bool]] = set()
         self._unsaved, self._few = True, True
         keep_after_fork(self)

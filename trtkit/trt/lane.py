@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from trtkit.errors import RunError
 from trtkit.tensors import Tensors
 from trtkit.trt.binding import Binding
+from trtkit.trt.crew import lock_for_chores
 from trtkit.trt.cuda import call, capture, driver, new_stream
 from trtkit.trt.loaded import LoadedPlan
 from trtkit.trt.ordering import order_kernels
@@ -35,7 +35,7 @@ class Role(NamedTuple):
 class Lane:
     def __init__(self, plan: LoadedPlan, bench: Workbench, role: Role) -> None:
         self._plan, self._bench, self._gpu, self._role = plan, bench, bench.gpu, role
-        self._lock = threading.RLock()  # against `close`
+        self._lock = lock_for_chores()  # against `close`
         self._closed = self._has_run = False
         self._key: Hashable = None
         self._graphs: dict[bool, Any] = {}  # by whether they end with the copy to the host

@@ -69,6 +69,7 @@ def measure_classifier(folder: Path, name: str, batch: int) -> bool:
         TrtRunner(graph) as ours,
         polygraphy(graph) as theirs,
         bare_replay(graph, feeds[0]) as (replay, replay_with_copies, on_gpu),
+        bare_replay(graph, feeds[0], guarded=False) as (unguarded, _, _),
     ):
         pinned = ours.pinned_inputs()
         pinned["image"][...] = feeds[0]["image"]
@@ -78,6 +79,7 @@ def measure_classifier(folder: Path, name: str, batch: int) -> bool:
             "pinned": lambda _: ours.infer(pinned),
             "on the GPU": lambda _: ours.infer(on_gpu, on_gpu=True),
             "replay": replay,
+            "replay with kernels that overlap": unguarded,
             "replay with CUDA's own copies": replay_with_copies,
             "Polygraphy": theirs,
         }

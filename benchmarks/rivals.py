@@ -41,10 +41,12 @@ def polygraphy(graph: TrtGraph) -> Iterator[Infer]:
 
 
 @contextlib.contextmanager
-def bare_replay(graph: TrtGraph, feed: dict[str, Any]) -> Iterator[tuple[Infer, Infer, dict[str, Any]]]:
+def bare_replay(
+    graph: TrtGraph, feed: dict[str, Any], *, guarded: bool = True
+) -> Iterator[tuple[Infer, Infer, dict[str, Any]]]:
     """A launch of the engine's CUDA graph and the wait for it; the same with the least copying; the feed on the GPU.
 
-    The engine has one input.
+    The engine has one input. Unless `guarded`, its kernels overlap even where that makes answers wrong.
     """
     from trtkit.trt.cuda import driver, first_gpu
     from trtkit.trt.lane import Lane, Role
@@ -54,11 +56,12 @@ def bare_replay(graph: TrtGraph, feed: dict[str, Any]) -> Iterator[tuple[Infer, 
     from trtkit.trt.workbench import Workbench
 
     library, gpu = find_tensorrt(), first_gpu()
+    role = Role(None, replays=True, specialised=True, ordered=guarded and library.races(gpu.generation))
     with (
         gpu,
         contextlib.closing(Workbench(library, gpu)) as bench,
         contextlib.closing(LoadedPlan(library, gpu, graph.plans[0])) as plan,
-        contextlib.closing(Lane(plan, bench, Role(None, replays=True, specialised=True, ordered=False))) as lane,
+        contextlib.closing(Lane(plan, bench, role)) as lane,
     ):
         for terms in (Terms(), Terms(), Terms(on_gpu=frozenset(graph.program.outputs))):
             lane.start((), feed, terms)

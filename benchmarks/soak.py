@@ -1,8 +1,8 @@
 """Show that memory stays flat and answers stay the same, over many calls, activations and threads.
 
-    python -m benchmarks.soak FOLDER [calls] [activations] [threads]
+    python -m benchmarks.soak FOLDER [calls] [activations] [threads] [sharing]
 
-FOLDER comes from `benchmarks.export`. Memory is the process's own, so the three parts may run side by side.
+FOLDER comes from `benchmarks.export`. Memory is the process's own, so the parts may run side by side.
 """
 
 from __future__ import annotations
@@ -91,7 +91,7 @@ def threads(folder: Path) -> Iterator[int]:
 
     def work(stage: int, thread: int) -> int:
         random = np.random.default_rng([stage, thread])
-        popular = stage * 10 + random.integers(8, size=1250)
+        popular = (stage * 16 + random.integers(16, size=1250)) % len(feeds)
         order = np.where(random.random(1250) < 0.7, popular, random.integers(len(feeds), size=1250))
         chosen = (feeds[index] for index in order)
         results = runner.infer_many(chosen, on_gpu=thread == 0) if thread < 2 else map(runner.infer, chosen)
@@ -106,8 +106,22 @@ def threads(folder: Path) -> Iterator[int]:
             yield sum(pool.map(work, [stage] * 8, range(8)))
 
 
+def sharing(folder: Path) -> Iterator[int]:
+    """4 threads share a ResNet-50, whose residuals make overlapping kernels go wrong, for 50,000 calls, bit for bit."""
+    feeds = [{"image": photographs(1, 224, seed)} for seed in range(5)]
+    with TrtRunner(classifier(folder, "ResNet50", 1)) as runner, ThreadPoolExecutor(4) as pool:
+        (name,) = runner.outputs
+        expected = [runner.infer(feed)[name].tobytes() for feed in feeds]
+        for _ in range(STAGES):
+            results = pool.map(runner.infer, feeds * 1000)
+            yield sum(result[name].tobytes() != answer for result, answer in zip(results, itertools.cycle(expected)))
+
+
+PARTS = {part.__name__: part for part in (calls, activations, threads, sharing)}
+
+
 def soak(part: str, folder: Path) -> bool:
-    run, began = {"calls": calls, "activations": activations, "threads": threads}[part], time.perf_counter()
+    run, began = PARTS[part], time.perf_counter()
     print(run.__doc__, flush=True)
     stages = []
     for count in run(folder):
@@ -121,5 +135,5 @@ def soak(part: str, folder: Path) -> bool:
 
 if __name__ == "__main__":
     pynvml.nvmlInit()
-    passed = [soak(part, Path(sys.argv[1])) for part in sys.argv[2:] or ("calls", "activations", "threads")]
+    passed = [soak(part, Path(sys.argv[1])) for part in sys.argv[2:] or PARTS]
     sys.exit(0 if all(passed) else 1)

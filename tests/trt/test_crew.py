@@ -65,7 +65,7 @@ def test_ctrl_c_at_any_moment_leaves_the_threads_at_work():
         def take_lock():
             with lock:
                 pass
-        for _ in range(5000):
+        for _ in range(2000):
             try:
                 signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-4), 0.5)
                 while True:

@@ -88,7 +88,7 @@ class TrtRunner(_GraphRunner):
     """
 
     def __init__(
-        self, trt_graph: Source[TrtGraph], *, name: str | None = None, device: int = 0, cuda_graphs: int = 64
+        self, trt_graph: Source[TrtGraph], *, name: str | None = None, device: int = 0, cuda_graphs: int = 128
     ) -> None:
         super().__init__(trt_graph, name=name)
         self._device = as_count(device, "device, the GPU's number,", least=0)
@@ -167,9 +167,10 @@ class TrtRunner(_GraphRunner):
         from trtkit.trt.engine import Engine
 
         assert step.plan is not None and step.request is not None
-        ordered = bench.library.races_in_fp32_convolutions(bench.gpu.generation) and _convolves_in_fp32(step, precision)
+        at_risk = bench.library.misspecialises_fp32_convolutions(bench.gpu.generation)
+        general = at_risk and _convolves_in_fp32(step, precision)
         follows = step.request.memory_follows_shapes
-        return Engine(bench, step.plan, memory_follows_shapes=follows, ordered=ordered, graphs=self._cuda_graphs)
+        return Engine(bench, step.plan, memory_follows_shapes=follows, general=general, graphs=self._cuda_graphs)
 
     def _gpu_activation(self) -> _GpuActivation:
         return cast(_GpuActivation, self._active())

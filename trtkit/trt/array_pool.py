@@ -19,12 +19,29 @@ _MOST_DOUBTFUL = 64
 _MOST_UNUSED_BYTES = 256 << 20
 
 
-class _Loan(Holder):
-    def __init__(self, pool: ArrayPool, buffer: DeviceBuffer) -> None:
-        self._pool, self._buffer = pool, buffer
+class _Buffer(DeviceBuffer):
+    """It frees itself if an interrupt has dropped it between two of the pool's lists."""
+
+    address = 0
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        super().__init__()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if not is_finalizing():
+        if self.address and not is_finalizing():
+            with contextlib.suppress(RunError), self._gpu:
+                self.free()
+
+
+class _Loan(Holder):
+    _pool: ArrayPool | None = None  # after an interrupt in `__init__`
+
+    def __init__(self, pool: ArrayPool, buffer: DeviceBuffer) -> None:
+        self._buffer, self._pool = buffer, pool
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if self._pool is not None and not is_finalizing():
             self._pool.take_back(self._buffer, shared=self.shared)
 
 
@@ -75,7 +92,7 @@ class ArrayPool:
             self._sort_returned()
             if not self._idle[size] and (len(self._doubtful) >= _MOST_DOUBTFUL or self._is_overfull(0)):
                 self._settle()
-            loan = _Loan(self, buffer := self._idle[size].pop() if self._idle[size] else DeviceBuffer())
+            loan = _Loan(self, buffer := self._idle[size].pop() if self._idle[size] else _Buffer(self._gpu))
             self._unused_bytes -= buffer.size
             buffer.reserve(size)
             if self._is_overfull(2 * size):

@@ -39,11 +39,9 @@ class Engine:
     """
 
     def __init__(
-        self, bench: Workbench, plan: Blob, *, memory_follows_shapes: bool, ordered: bool, graphs: int
+        self, bench: Workbench, plan: Blob, *, memory_follows_shapes: bool, general: bool, graphs: int
     ) -> None:
-        """`ordered` is for FP32 convolutions on Hopper. It forbids kernels to overlap, and to be specialised for
-        the shapes of a range: of many depthwise ones that TensorRT-RTX compiles at once, some come out wrong.
-        """
+        """`general` forbids kernels to be specialised for the shapes of a range."""
         self._bench, self._lock, self._closed = bench, lock_for_chores(), False
         self._lanes: set[Lane] = set()
         self._favourites: Favourites[Lane] = Favourites(graphs, bench.gpu.memory // _SHARE_FOR_FAVOURITES)
@@ -57,7 +55,8 @@ class Engine:
         try:
             self._dynamic, whole = self._plan.dynamic, self._plan.engine.device_memory_size_v2
             workspace = None if memory_follows_shapes else whole
-            self._own_role = Role(workspace, True, not (self._dynamic and ordered), ordered)
+            ordered = bench.library.races(bench.gpu.generation)
+            self._own_role = Role(workspace, True, not (self._dynamic and general), ordered)
             any_shape = Role(whole if whole <= _SMALL_WORKSPACE else workspace, False, False, ordered)
             self._common_role = any_shape if self._dynamic else self._own_role
             self._idle = [self._new_common_lane()]

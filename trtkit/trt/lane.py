@@ -177,10 +177,12 @@ class Lane:
         if self._captures_left and self._has_run:  # TensorRT must have run these shapes once
             needs_host = binding.sized_by_data or binding.host_outputs
             if not needs_host and self._plan.library.can_capture(binding.context, int(self._stream)):
-                if graph := capture(self._stream, lambda: self._enqueue(download), order_kernels if ordered else None):
-                    self._graphs[download] = graph
-                    return graph
-                self._captures_left = 0 if ordered else self._captures_left - 1
+                edit = order_kernels if ordered else None
+                for _ in range(self._captures_left if ordered else 1):  # with a timer, there is no later chance
+                    if graph := capture(self._stream, lambda: self._enqueue(download), edit):
+                        self._graphs[download] = graph
+                        return graph
+                    self._captures_left -= 1
             else:
                 self._captures_left = 0
             self._plan.library.errors.clear()

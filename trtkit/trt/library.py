@@ -57,8 +57,12 @@ class TensorRT:
 
         return first_gpu().name
 
-    def races_in_fp32_convolutions(self, generation: int) -> bool:
+    def races(self, generation: int) -> bool:
         """On a GPU of this major compute capability. `ordering.py` has the cause and the cure."""
+        return self.package == _RTX and generation >= HOPPER  # kernels cannot overlap on earlier ones
+
+    def misspecialises_fp32_convolutions(self, generation: int) -> bool:
+        """Of many depthwise kernels that it compiles at once for the shapes of a range, some come out wrong."""
         return self.package == _RTX and generation == HOPPER
 
     def runtime_config(self, engine: Any, *, specialised: bool) -> Any:

@@ -1,7 +1,7 @@
 """Make each kernel wait for the one before it.
 
-On Hopper, TensorRT-RTX lets a kernel start while the last one still runs. Its FP32 convolution then reads a residual
-that is not yet written, and gives wrong answers that vary from call to call. Its FP16 convolution waits as it should.
+From Hopper on, TensorRT-RTX lets a kernel start while the last one still runs. Its convolutions and matrix products
+then read a residual that is not yet written, in FP32 and FP16 alike, and most often when other work shares the GPU.
 An engine that cannot be recorded gets a profiler instead, which puts an event between any two kernels.
 """
 

@@ -15,12 +15,18 @@ def counted(monkeypatch, owner, method):
     return calls
 
 
-def test_threads_meet_new_shapes_together(tmp_path, monkeypatch):
+@pytest.fixture
+def saved_identity(tmp_path, monkeypatch):
+    """Of what is not negative, for a range of shapes, and with no kernels compiled."""
     monkeypatch.setenv("TRTKIT_CACHE_DIR", str(tmp_path / "cache"))
     layers = "a = MatMul(x, w) b = Relu(a) c = MatMul(b, w) y = Relu(c)"
     source = model(f"(float[1,N,384] x) => (float[1,N,384] y) {{ {layers} }}", w=np.eye(384, dtype="f")[::-1].copy())
     shapes = {"x": ShapeRange((1, 1, 384), (1, 64, 384), (1, 256, 384))}
     SaveTrtGraph(CreateTrtGraph(source, precision="FP16", input_shapes=shapes), tmp_path / "graph")()
+    return tmp_path / "graph"
+
+
+def test_threads_meet_new_shapes_together(saved_identity):
     code = """
         import sys, numpy as np, trtkit
         from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +36,24 @@ def test_threads_meet_new_shapes_together(tmp_path, monkeypatch):
         with trtkit.TrtRunner(trtkit.LoadTrtGraph(sys.argv[1])) as runner, ThreadPoolExecutor(8) as pool:
             print(sum(pool.map(is_right, range(640))))
     """
-    assert python(code, tmp_path / "graph") == "640"
+    assert python(code, saved_identity) == "640"
+
+
+def test_graphs_are_recorded_while_other_threads_call_without_one(saved_identity):
+    code = """
+        import sys, numpy as np, trtkit
+        from concurrent.futures import ThreadPoolExecutor
+        from trtkit.trt.lane import Lane
+        launch = Lane._launch
+        Lane._launch = lambda lane, download: lane._drop_graphs() or launch(lane, download)  # each replay records
+        def is_right(call):
+            x = np.full((1, 1 if call % 2 else 2 + call % 16, 384), call % 9, "f")
+            return np.array_equal(runner.infer({"x": x})["y"], x)
+        with trtkit.TrtRunner(trtkit.LoadTrtGraph(sys.argv[1]), cuda_graphs=1) as runner, ThreadPoolExecutor(4) as pool:
+            runner.warm_up({"x": np.ones((1, 1, 384), "f")})
+            print(sum(pool.map(is_right, range(6000))))
+    """
+    assert python(code, saved_identity) == "6000"
 
 
 @pytest.mark.parametrize("precision", ["FP32", "FP16"])

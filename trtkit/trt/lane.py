@@ -22,6 +22,9 @@ from trtkit.trt.workbench import Workbench
 T = TypeVar("T")
 
 _CAPTURE_ATTEMPTS = 3  # one fails whenever another thread waits for the whole GPU meanwhile
+# TensorRT-RTX crashes if it launches for a context that has a timer while it records another.
+# Take it after a lane's lock, and before that of the kernels and `setup_lock`.
+_timed_or_recording = lock_for_chores()
 _log = logging.getLogger("trtkit")
 
 
@@ -179,7 +182,9 @@ class Lane:
             if not needs_host and self._plan.library.can_capture(binding.context, int(self._stream)):
                 edit = order_kernels if ordered else None
                 for _ in range(self._captures_left if ordered else 1):  # with a timer, there is no later chance
-                    if graph := capture(self._stream, lambda: self._enqueue(download), edit):
+                    with _timed_or_recording:
+                        graph = capture(self._stream, lambda: self._enqueue(download), edit)
+                    if graph:
                         self._graphs[download] = graph
                         return graph
                     self._captures_left -= 1
@@ -198,7 +203,9 @@ class Lane:
         return self._binding.profiler
 
     def _run(self, download: bool) -> None:
-        if not self._in_turn(self._key, lambda: self._enqueue(download)):
+        with contextlib.nullcontext() if self._binding.profiler is None else _timed_or_recording:
+            launched = self._in_turn(self._key, lambda: self._enqueue(download))
+        if not launched:
             self._key = None
             raise self._plan.failure("failed to run")
         if self._plan.kernels is not None:

@@ -1,6 +1,6 @@
 """Show that memory stays flat and answers stay the same, over many calls, activations and threads.
 
-    python -m benchmarks.soak FOLDER [calls] [activations] [threads] [sharing]
+    python -m benchmarks.soak FOLDER [calls] [activations] [threads] [sharing] [unrecorded]
 
 FOLDER comes from `benchmarks.export`. Memory is the process's own, so the parts may run side by side.
 """
@@ -117,7 +117,17 @@ def sharing(folder: Path) -> Iterator[int]:
             yield sum(result[name].tobytes() != answer for result, answer in zip(results, itertools.cycle(expected)))
 
 
-PARTS = {part.__name__: part for part in (calls, activations, threads, sharing)}
+def unrecorded(folder: Path) -> Iterator[int]:
+    """50,000 calls of MiniLM at one length with no CUDA graph, as an engine with a loop runs, bit for bit."""
+    (feed,) = sentences([40])
+    with TrtRunner(minilm(folder), cuda_graphs=0) as runner:
+        (name,) = runner.outputs
+        expected = runner.infer(feed)[name].tobytes()
+        for _ in range(STAGES):
+            yield sum(runner.infer(feed)[name].tobytes() != expected for _ in range(5000))
+
+
+PARTS = {part.__name__: part for part in (calls, activations, threads, sharing, unrecorded)}
 
 
 def soak(part: str, folder: Path) -> bool:
@@ -128,7 +138,8 @@ def soak(part: str, folder: Path) -> bool:
         stages.append((count, *memory()))
         print("  {} wrong; {:.0f} MB on the host, {:.0f} MB on the GPU".format(*stages[-1]), flush=True)
     wrong, host, gpu = np.array(stages).T
-    growth = max(series[SETTLING_STAGES:].max() - series[SETTLING_STAGES - 1] for series in (host, gpu))
+    settled = np.array([host, gpu])[:, SETTLING_STAGES - 1 :]
+    growth = (settled - np.minimum.accumulate(settled, axis=1)).max()  # a drop must not hide a later rise
     print(f"  in all {sum(wrong):.0f} wrong, {time.perf_counter() - began:.0f} s, growth {growth:.1f} MB")
     return not any(wrong) and growth <= FLAT_MEGABYTES
 

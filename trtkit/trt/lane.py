@@ -14,7 +14,7 @@ from trtkit.trt.binding import Binding
 from trtkit.trt.crew import lock_for_chores
 from trtkit.trt.cuda import call, capture, driver, new_stream
 from trtkit.trt.loaded import LoadedPlan
-from trtkit.trt.ordering import order_kernels
+from trtkit.trt.ordering import Unorderable, order_kernels
 from trtkit.trt.terms import CLOSED, Part, Terms
 from trtkit.trt.timing import layer_timer
 from trtkit.trt.workbench import Workbench
@@ -180,14 +180,10 @@ class Lane:
         if self._captures_left and self._has_run:  # TensorRT must have run these shapes once
             needs_host = binding.sized_by_data or binding.host_outputs
             if not needs_host and self._plan.library.can_capture(binding.context, int(self._stream)):
-                edit = order_kernels if ordered else None
                 for _ in range(self._captures_left if ordered else 1):  # with a timer, there is no later chance
-                    with _timed_or_recording:
-                        graph = capture(self._stream, lambda: self._enqueue(download), edit)
-                    if graph:
+                    if graph := self._capture(download):
                         self._graphs[download] = graph
                         return graph
-                    self._captures_left -= 1
             else:
                 self._captures_left = 0
             self._plan.library.errors.clear()
@@ -195,6 +191,20 @@ class Lane:
         if ordered:
             self._attach_timer()  # it puts an event between any two kernels
         return None
+
+    def _capture(self, download: bool) -> Any:
+        edit, graph = order_kernels if self._role.ordered else None, None
+        try:
+            with _timed_or_recording:
+                graph = capture(self._stream, lambda: self._enqueue(download), edit)
+        except Unorderable as error:
+            if self._plan.dynamic:
+                raise  # the engine warns, and its common lanes take these shapes
+            if self._captures_left == 1:
+                _log.warning("An engine gets no CUDA graph, and so runs more slowly. %s", error)
+        if not graph:
+            self._captures_left -= 1
+        return graph
 
     def _attach_timer(self) -> Any:
         if self._binding.profiler is None:

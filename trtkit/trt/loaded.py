@@ -91,6 +91,8 @@ class LoadedPlan:
             advice = "It may be damaged, need LoadPlugins, or not suit this card or TensorRT. Convert the model here."
             if free < 2 * len(plan) + (64 << 20):
                 advice = f"The GPU is out of memory, with {free >> 20} MB left. Free some."
+            elif "does not support this compute capability" in reason:
+                advice = "Use one of those cards, or a version of TensorRT that supports this one."
             raise Refused(
                 f"{library.package} {library.version} cannot load the engine on the {self.gpu.name}: {reason} {advice}"
             )

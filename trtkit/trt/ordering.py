@@ -9,7 +9,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from trtkit.errors import RunError
 from trtkit.trt.cuda import call, call_for_all, driver
+
+
+class Unorderable(RunError):
+    """CUDA lets no edge be removed from a graph that allocates memory."""
 
 
 def order_kernels(graph: Any) -> None:
@@ -22,5 +27,6 @@ def order_kernels(graph: Any) -> None:
     sources, targets, kinds, _ = call_for_all(get, graph, call_for_all(get, graph, 0)[-1])
     for source, target, kind in zip(sources, targets, kinds, strict=True):
         if kind.type:
-            call(remove, graph, [source], [target], [kind], 1)
+            if status := remove(graph, [source], [target], [kind], 1)[0]:
+                raise Unorderable(f"CUDA cannot keep this engine's recorded kernels from overlapping: {status.name}.")
             call(add, graph, [source], [target], [driver.CUgraphEdgeData()], 1)

@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet
 APART := --no-deps --only-binary :all: --upgrade --target
 
-.PHONY: demo test reference benchmark soak benchmark-comparing benchmark-detectors
+.PHONY: demo test test-slow reference benchmark soak benchmark-comparing benchmark-detectors
 
 demo: .venv/installed-$(TENSORRT)-demo
 	$(BIN)/python examples/demo.py
@@ -15,8 +15,11 @@ test: .venv/installed-$(TENSORRT)-dev build/triton/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest -m "not gpu" --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m "not gpu and not slow" --numprocesses 2 --dist worksteal
 	$(BIN)/pytest -m gpu
+
+test-slow: .venv/installed-$(TENSORRT)-dev
+	$(BIN)/pytest -m "slow and not gpu" --numprocesses 2
 
 reference: .venv/installed-$(TENSORRT)-dev
 	$(BIN)/python -m scripts.reference

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).parent.parent / "notebooks"
-each_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+PATHS = sorted(FOLDER.glob("*.ipynb"))
 
 CLAIMS = {
     "first_conversion": "assert np.mean(logits.argmax(axis=1) == inside) > 0.9",
@@ -31,24 +31,26 @@ PICTURES = {
     "fp16_overflow": ["Error against depth"],
     "training_loop": ["image/png"],
 }
-TOO_SLOW_TO_REPEAT = {"detector"}
+SLOW = {"detector"}
 
 
-@each_notebook
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
 def test_a_notebook_stores_no_outputs(path):
     assert not any(
         cell.get("outputs") or cell.get("execution_count") for cell in json.loads(path.read_bytes())["cells"]
     )
 
 
-@each_notebook
+@pytest.mark.parametrize(
+    "path", [pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem in SLOW)) for path in PATHS]
+)
 def test_a_notebook_runs_and_its_cells_can_run_again(path, tmp_path, monkeypatch):
     pytest.importorskip("tensorflow")
     import nbclient
     import nbformat
 
     code = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    code = [source for source in code for _ in range(1 if path.stem in TOO_SLOW_TO_REPEAT else 2)]
+    code = [source for source in code for _ in range(1 if path.stem in SLOW else 2)]
     code += ["comparison.raise_if_failed()", CLAIMS[path.stem]]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in code])
     folder = shutil.copytree(FOLDER, tmp_path / "notebooks")

@@ -44,7 +44,7 @@ def assert_agrees(graph, runner, images):
     [
         ("ssd_mobilenet_v2", False, "FP16", [(576, 1024), (1000, 600), (1024, 600), (512, 512)]),
         ("ssd_mobilenet_v2_2019", True, "FP32", [(480, 640)]),
-        ("mask_rcnn_inception_v2", True, "FP16", [(576, 1024), (1000, 600)]),
+        pytest.param("mask_rcnn_inception_v2", True, "FP16", [(576, 1024), (1000, 600)], marks=pytest.mark.slow),
     ],
 )
 def test_a_detector_is_one_engine_with_no_other_argument(graph_runner, folder, caplog, name, saved, precision, sizes):

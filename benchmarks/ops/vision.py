@@ -240,7 +240,7 @@ def resizes():
             for mode in modes:
                 yield case(resize, x, **options, **mode)
         for size in [(3, 2), (5, 7)]:
-            yield case(resize, x, method="Area", size=size, floor=2)  # a product of matrices
+            yield case(resize, x, method="Area", size=size)
         for options in grid(method=["bilinear", "bicubic", "lanczos3", "gaussian"], antialias=[True]):
             yield case(tf.image.resize, x, size=(3, 5), **options)
         yield case(tf.image.resize_with_pad, x, target_height=8, target_width=8)

@@ -8,11 +8,13 @@ FOLDER comes from `benchmarks.export`. Memory is the process's own, so the parts
 from __future__ import annotations
 
 import itertools
+import multiprocessing
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -21,28 +23,41 @@ import pynvml
 
 from benchmarks.latency import classifier, minilm
 from benchmarks.networks import photographs, sentences
-from trtkit import LoadOnnx, OnnxRunner, TrtRunner
+from trtkit import LoadOnnx, LoadTrtGraph, OnnxRunner, SaveTrtGraph, TrtRunner
 
 STAGES = 10
 SETTLING_STAGES = 3  # in which buffers and caches fill
 FLAT_MEGABYTES = 16
 FP16_ERROR = 0.02  # of the largest value
+LENGTHS = np.random.default_rng(0).permutation(range(4, 104)).tolist()  # so that late stages need no larger buffers
 
 
-def memory() -> tuple[float, float]:
-    """Megabytes on the host and on the GPU."""
+def prepare(models: Path, folder: Path) -> None:
+    """Run apart, since the gigabyte that converting frees would stay resident, and absorb a leak."""
+    for name in ("MobileNetV2", "ResNet50"):
+        SaveTrtGraph(classifier(models, name, 1), folder / name)()
+    SaveTrtGraph(minilm(models), folder / "MiniLM")()
+    with OnnxRunner(LoadOnnx(models / "MiniLM.onnx")) as reference:
+        np.savez(
+            folder / "answers.npz",
+            *(answer for feed in sentences(LENGTHS) for answer in reference.infer(feed).values()),
+        )
+
+
+def memory() -> tuple[float, float, float]:
+    """Megabytes: resident on the host, allocated on its heap, and on the GPU."""
     processes = pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0))
     own = [process.usedGpuMemory for process in processes if process.pid == os.getpid()]
     if not own:
         sys.exit("The driver does not list this process on GPU 0. In a container, start it with --pid=host.")
-    (on_gpu,) = own
-    return psutil.Process().memory_info().rss / 2**20, on_gpu / 2**20
+    (on_gpu,), heap = own, psutil.heap_info()
+    return psutil.Process().memory_info().rss / 2**20, (heap.heap_used + heap.mmap_used) / 2**20, on_gpu / 2**20
 
 
 def calls(folder: Path) -> Iterator[int]:
     """1,000,000 calls of MobileNetV2: `infer`, `infer_many` and results on the GPU in turn, each bit for bit."""
     feeds = [{"image": photographs(1, 224, seed)} for seed in range(7)]
-    with TrtRunner(classifier(folder, "MobileNetV2", 1)) as runner:
+    with TrtRunner(LoadTrtGraph(folder / "MobileNetV2")) as runner:
         (name,) = runner.outputs
         expected = [runner.infer(feed)[name].tobytes() for feed in feeds]
         assert len(set(expected)) == len(feeds)
@@ -63,8 +78,8 @@ def calls(folder: Path) -> Iterator[int]:
 
 def activations(folder: Path) -> Iterator[int]:
     """200 activations, of MobileNetV2 and MiniLM in turn. Half end in an interrupt, with a call in flight."""
-    cases = [(classifier(folder, "MobileNetV2", 1)(), {"image": photographs(1, 224, 0)})]
-    cases.append((minilm(folder)(), sentences([40])[0]))
+    cases = [(LoadTrtGraph(folder / "MobileNetV2")(), {"image": photographs(1, 224, 0)})]
+    cases.append((LoadTrtGraph(folder / "MiniLM")(), sentences([40])[0]))
     answers: list[set[bytes]] = [set(), set()]
     for _ in range(STAGES):
         for turn, (index, (graph, feed)) in itertools.product(range(100 // STAGES), enumerate(cases)):
@@ -84,10 +99,7 @@ def activations(folder: Path) -> Iterator[int]:
 
 def threads(folder: Path) -> Iterator[int]:
     """8 threads share a MiniLM, for 100,000 calls at 100 new lengths, with 16 CUDA graphs and traffic that shifts."""
-    feeds = sentences(range(4, 104))
-    with OnnxRunner(LoadOnnx(folder / "MiniLM.onnx")) as reference:
-        (name,) = reference.outputs
-        expected = [reference.infer(feed)[name] for feed in feeds]
+    feeds, expected = sentences(LENGTHS), list(np.load(folder / "answers.npz").values())
 
     def work(stage: int, thread: int) -> int:
         random = np.random.default_rng([stage, thread])
@@ -101,7 +113,8 @@ def threads(folder: Path) -> Iterator[int]:
         )
 
     limits = [FP16_ERROR * np.abs(answer).max() for answer in expected]
-    with TrtRunner(minilm(folder), cuda_graphs=16) as runner, ThreadPoolExecutor(8) as pool:
+    with TrtRunner(LoadTrtGraph(folder / "MiniLM"), cuda_graphs=16) as runner, ThreadPoolExecutor(8) as pool:
+        (name,) = runner.outputs
         for stage in range(STAGES):
             yield sum(pool.map(work, [stage] * 8, range(8)))
 
@@ -109,7 +122,7 @@ def threads(folder: Path) -> Iterator[int]:
 def sharing(folder: Path) -> Iterator[int]:
     """4 threads share a ResNet-50, whose residuals make overlapping kernels go wrong, for 50,000 calls, bit for bit."""
     feeds = [{"image": photographs(1, 224, seed)} for seed in range(5)]
-    with TrtRunner(classifier(folder, "ResNet50", 1)) as runner, ThreadPoolExecutor(4) as pool:
+    with TrtRunner(LoadTrtGraph(folder / "ResNet50")) as runner, ThreadPoolExecutor(4) as pool:
         (name,) = runner.outputs
         expected = [runner.infer(feed)[name].tobytes() for feed in feeds]
         for _ in range(STAGES):
@@ -120,7 +133,7 @@ def sharing(folder: Path) -> Iterator[int]:
 def unrecorded(folder: Path) -> Iterator[int]:
     """50,000 calls of MiniLM at one length with no CUDA graph, as an engine with a loop runs, bit for bit."""
     (feed,) = sentences([40])
-    with TrtRunner(minilm(folder), cuda_graphs=0) as runner:
+    with TrtRunner(LoadTrtGraph(folder / "MiniLM"), cuda_graphs=0) as runner:
         (name,) = runner.outputs
         expected = runner.infer(feed)[name].tobytes()
         for _ in range(STAGES):
@@ -136,15 +149,18 @@ def soak(part: str, folder: Path) -> bool:
     stages = []
     for count in run(folder):
         stages.append((count, *memory()))
-        print("  {} wrong; {:.0f} MB on the host, {:.0f} MB on the GPU".format(*stages[-1]), flush=True)
-    wrong, host, gpu = np.array(stages).T
-    settled = np.array([host, gpu])[:, SETTLING_STAGES - 1 :]
-    growth = (settled - np.minimum.accumulate(settled, axis=1)).max()  # a drop must not hide a later rise
-    print(f"  in all {sum(wrong):.0f} wrong, {time.perf_counter() - began:.0f} s, growth {growth:.1f} MB")
-    return not any(wrong) and growth <= FLAT_MEGABYTES
+        print("  {} wrong; {:.0f} MB resident, {:.0f} on the heap, {:.0f} on the GPU".format(*stages[-1]), flush=True)
+    wrong, *memories = np.array(stages).T
+    settled = np.array(memories)[:, SETTLING_STAGES - 1 :]
+    growth = (settled - np.minimum.accumulate(settled, axis=1)).max(axis=1)  # a drop must not hide a later rise
+    print(f"  in all {sum(wrong):.0f} wrong, {time.perf_counter() - began:.0f} s, growth {growth.round(1)} MB")
+    return not any(wrong) and growth.max() <= FLAT_MEGABYTES
 
 
 if __name__ == "__main__":
     pynvml.nvmlInit()
-    passed = [soak(part, Path(sys.argv[1])) for part in sys.argv[2:] or PARTS]
+    with tempfile.TemporaryDirectory() as saved:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:
+            apart.submit(prepare, Path(sys.argv[1]), Path(saved)).result()
+        passed = [soak(part, Path(saved)) for part in sys.argv[2:] or PARTS]
     sys.exit(0 if all(passed) else 1)

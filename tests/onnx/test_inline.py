@@ -9,6 +9,7 @@ from trtkit import CreateTrtGraph, NoEngineError, OnnxRunner, ShapeRange
 from trtkit.folding.fold import fold_constants
 from trtkit.folding.propagate import Inlining
 from trtkit.onnx.editing import editable_copy
+from trtkit.trt.library import find_tensorrt
 
 # TensorFlow's map_fn, with a branch on the row's length inside it.
 MAP = """(float[N,W] x) => (float[] total, float[] rows) {
@@ -84,3 +85,21 @@ def test_a_loop_makes_all_its_turns(graph_runner, ending):
     graph = CreateTrtGraph(source)()
     assert not graph.report.fallbacks
     assert_agrees(source, graph_runner(graph))
+
+
+@pytest.mark.parametrize(
+    ("flag", "before"), [("start", ""), ("stop", "start = Not(stop)")], ids=["given", "from the CPU"]
+)
+def test_a_loop_whose_condition_is_an_input_of_its_engine(graph_runner, flag, before):
+    loop = """y = Loop(most, start, x) <body = turn (int64 i, bool on, float[3] old) => (bool again, float[3] new) {
+        new = Add(old, old) largest = ReduceMax<keepdims=0>(new) again = Less(largest, limit)
+    }>"""
+    source = model(f"(float[3] x, bool {flag}) => (float[3] y) {{ {before} {loop} }}", most=9, limit=np.float32(20))
+    graph = CreateTrtGraph(source, exclude=["Not"] if before else [], minimum_segment_size=1)()
+    assert len(graph.report.fallbacks) == bool(before)
+    library = find_tensorrt()
+    network = library.api.Builder(library.logger).create_network(0)
+    parser = library.api.OnnxParser(network, library.logger)
+    assert parser.parse(graph.program.steps[-1].model.content)
+    assert {network.get_input(index).name for index in range(2)} == {"start", "x"}
+    assert_agrees(source, graph_runner(graph), [{"x": noise(3) + 3, flag: np.array(value)} for value in (True, False)])

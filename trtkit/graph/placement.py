@@ -19,7 +19,7 @@ from trtkit.graph.program import Step
 from trtkit.nms.expand import expand_selections, has_fast_form
 from trtkit.onnx import reasons
 from trtkit.onnx.convolutions import has_fp32_convolution
-from trtkit.onnx.editing import is_op, name_of, reads, subgraphs
+from trtkit.onnx.editing import insert_before, is_op, name_of, reads, subgraphs
 from trtkit.onnx.packing import pack
 from trtkit.precision.plan import PrecisionPlan
 from trtkit.trt.builder import Builder
@@ -118,6 +118,7 @@ class Placement:
     def _segment(self, part: Part) -> ir.Model:
         segment = extract(self._model, part)
         self._plan.apply(segment)
+        _copy_loop_conditions(segment)
         return segment
 
     def _prepared(
@@ -150,3 +151,10 @@ class Placement:
             return Step(*names, inner, model, plan, request, exact, fp32_convolution=convolves)
 
         return build
+
+
+def _copy_loop_conditions(segment: ir.Model) -> None:
+    """TensorRT's parser names a loop's condition as the body does, even if it is one of the engine's inputs."""
+    for node in list(segment.graph.all_nodes()):
+        if is_op(node, "Loop") and len(node.inputs) > 1 and (condition := node.inputs[1]) in segment.graph.inputs:
+            node.replace_input_with(1, insert_before(node, "Identity", [condition], ir.DataType.BOOL))

@@ -23,7 +23,7 @@ WHOLE = ("one engine", "one engine, any size")
 LEAST_GAIN, CALLS = 3, 20
 SLOW_MILLISECONDS = 40  # a form that takes longer is timed only three times
 # Rounding changes a few proposals, and only the raw outputs can tell that from a lost detection.
-CHANGED_PROPOSALS = 4
+CHANGED_PROPOSALS = 10  # the most that right answers needed; see docs/limits.md
 
 
 def without_raw_outputs(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -143,6 +143,11 @@ def unrecorded(folder: Path) -> Iterator[int]:
 PARTS = {part.__name__: part for part in (calls, activations, threads, sharing, unrecorded)}
 
 
+def rise(megabytes: np.ndarray) -> float:
+    """From any stage to a later one, so that a drop hides nothing."""
+    return (megabytes - np.minimum.accumulate(megabytes)).max()
+
+
 def soak(part: str, folder: Path) -> bool:
     run, began = PARTS[part], time.perf_counter()
     print(run.__doc__, flush=True)
@@ -150,9 +155,12 @@ def soak(part: str, folder: Path) -> bool:
     for count in run(folder):
         stages.append((count, *memory()))
         print("  {} wrong; {:.0f} MB resident, {:.0f} on the heap, {:.0f} on the GPU".format(*stages[-1]), flush=True)
-    wrong, *memories = np.array(stages).T
-    settled = np.array(memories)[:, SETTLING_STAGES - 1 :]
-    growth = (settled - np.minimum.accumulate(settled, axis=1)).max(axis=1)  # a drop must not hide a later rise
+    wrong, resident, heap, gpu = np.array(stages).T
+    # A context and its replacement briefly live side by side, so the heap counts by its lowest of three stages.
+    floor = np.lib.stride_tricks.sliding_window_view(heap, 3).min(axis=1)
+    growth = np.array(
+        [rise(resident[SETTLING_STAGES - 1 :]), rise(floor[SETTLING_STAGES - 1 :]), rise(gpu[SETTLING_STAGES - 1 :])]
+    )
     print(f"  in all {sum(wrong):.0f} wrong, {time.perf_counter() - began:.0f} s, growth {growth.round(1)} MB")
     return not any(wrong) and growth.max() <= FLAT_MEGABYTES
 

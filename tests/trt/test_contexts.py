@@ -1,10 +1,14 @@
 """What the contexts of one engine share, and how long each lives."""
 
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 from tests.models import assert_agrees, convnet, model, noise, python
-from trtkit import CreateTrtGraph, SaveTrtGraph, ShapeRange, TrtRunner
+from trtkit import CreateTrtGraph, LoadTrtGraph, SaveTrtGraph, ShapeRange, TrtRunner
 
 pytestmark = pytest.mark.gpu
 
@@ -39,21 +43,37 @@ def test_threads_meet_new_shapes_together(saved_identity):
     assert python(code, saved_identity) == "640"
 
 
-def test_graphs_are_recorded_while_other_threads_call_without_one(saved_identity):
-    code = """
-        import sys, numpy as np, trtkit
-        from concurrent.futures import ThreadPoolExecutor
-        from trtkit.trt.lane import Lane
-        launch = Lane._launch
-        Lane._launch = lambda lane, download: lane._drop_graphs() or launch(lane, download)  # each replay records
-        def is_right(call):
-            x = np.full((1, 1 if call % 2 else 2 + call % 16, 384), call % 9, "f")
-            return np.array_equal(runner.infer({"x": x})["y"], x)
-        with trtkit.TrtRunner(trtkit.LoadTrtGraph(sys.argv[1]), cuda_graphs=1) as runner, ThreadPoolExecutor(4) as pool:
-            runner.warm_up({"x": np.ones((1, 1, 384), "f")})
-            print(sum(pool.map(is_right, range(6000))))
-    """
-    assert python(code, saved_identity) == "6000"
+def test_no_engine_is_launched_while_another_is_recorded(saved_identity, monkeypatch):
+    from trtkit.trt import lane
+
+    recorders, intrusions, capture, enqueue = [], [], lane.capture, lane.Lane._enqueue
+
+    def slow_capture(*arguments):
+        recorders.append(threading.get_ident())
+        time.sleep(0.01)
+        graph = capture(*arguments)
+        recorders.clear()
+        return graph
+
+    def watched_enqueue(*arguments):
+        intrusions.append(recorders not in ([], [threading.get_ident()]))
+        return enqueue(*arguments)
+
+    def is_right(call):
+        x = np.full((1, 1 + call % 4, 384), call % 9, "f")
+        if call % 50:
+            return np.array_equal(unrecorded.infer({"x": x})["y"], x)
+        with TrtRunner(graph) as recorded:
+            recorded.warm_up({"x": x})
+            return np.array_equal(recorded.infer({"x": x})["y"], x)
+
+    monkeypatch.setattr(lane, "capture", slow_capture)
+    monkeypatch.setattr(lane.Lane, "_enqueue", watched_enqueue)
+    recordings, graph = counted(monkeypatch, lane, "capture"), LoadTrtGraph(saved_identity)()
+    with TrtRunner(graph, cuda_graphs=0) as unrecorded, ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(is_right, range(1000)))
+    assert len(recordings) >= 20
+    assert sum(intrusions) == 0
 
 
 @pytest.mark.parametrize("precision", ["FP32", "FP16"])

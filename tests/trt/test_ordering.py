@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
 
 from tests.models import assert_agrees, model, noise
@@ -13,14 +12,33 @@ SHAPE = (1, 64, 56, 56)
 WEIGHTS = {"w0": (64, 64, 1, 1), "w1": (256, 64, 3, 3), "w2": (256, 64, 3, 3), "b": (256,), "w3": (256, 256, 1, 1)}
 
 
-def projection_block():
+PROJECTION = """t = Conv(x, w0) r = Relu(t) a = Conv <pads = [1,1,1,1]> (r, w1, b) c = Conv <pads = [1,1,1,1]> (r, w2, b)
+    s = Add(a, c) u = Relu(s) z = Conv(u, w3, b)"""
+DENSE = "t = MatMul(x, up) a = Relu(t) m = MatMul(a, v) c = Add(m, b) s = Add(a, c) u = Relu(s) n = MatMul(u, w) z = Add(n, u)"
+
+
+def branch(then, otherwise):
+    """An engine that has one is not recorded."""
+    return f"y = If(flag) <then_branch = yes () => (float[] z2) {{ {then} }}, else_branch = no () => (float[] q) {{ {otherwise} }}>"
+
+
+def projection_block(branching=False):
     """One convolution's result is the residual of the very next."""
-    made = model("""(float[1,64,H,56] x) => (float[1,256,H,56] y) {
-        t = Conv(x, w0) r = Relu(t) a = Conv <pads = [1,1,1,1]> (r, w1, b) c = Conv <pads = [1,1,1,1]> (r, w2, b)
-        s = Add(a, c) u = Relu(s) y = Conv(u, w3, b) }""")
-    for seed, (name, shape) in enumerate(WEIGHTS.items()):
-        made.graph.initializer.append(onnx.numpy_helper.from_array(noise(*shape, seed=seed) / 8, name))
-    return made
+    body = (
+        branch(f"{PROJECTION} z2 = Identity(z)", "q = Concat <axis = 1> (x, x, x, x)")
+        if branching
+        else f"{PROJECTION} y = Identity(z)"
+    )
+    weights = {name: noise(*shape, seed=seed) / 8 for seed, (name, shape) in enumerate(WEIGHTS.items())}
+    return model(f"(float[1,64,H,56] x{', bool flag' * branching}) => (float[1,256,H,56] y) {{ {body} }}", **weights)
+
+
+def dense_block(branching=False):
+    """One product's result is the residual of the very next."""
+    shapes = {"up": (384, 1536), "v": (1536, 1536), "w": (1536, 1536), "b": (1536,)}
+    weights = {name: noise(*shape, seed=seed) / 32 for seed, (name, shape) in enumerate(shapes.items())}
+    end = branch("z2 = MatMul(z, v)", "q = Neg(z)") if branching else "y = Identity(z)"
+    return model(f"(float[128,384] x{', bool flag' * branching}) => (float[128,1536] y) {{ {DENSE} {end} }}", **weights)
 
 
 @pytest.mark.parametrize("precision", ["FP32", "FP16"])
@@ -29,22 +47,6 @@ def test_a_residual_is_read_only_once_it_is_written(graph_runner, precision, sha
     graph = CreateTrtGraph(projection_block(), precision=precision, input_shapes={"x": shape})()
     assert has_fp32_convolution(graph.program.steps[0].model) == (precision == "FP32")
     assert_agrees(projection_block(), graph_runner(graph), [{"x": noise(*SHAPE, seed=seed)} for seed in range(8)])
-
-
-DENSE = "t = MatMul(x, up) a = Relu(t) m = MatMul(a, v) c = Add(m, b) s = Add(a, c) u = Relu(s) n = MatMul(u, w) z = Add(n, u)"
-AROUND_DENSE = {
-    "dense": "BODY y = Identity(z)",
-    "branch": """y = If(flag) <then_branch = yes () => (float[128,1536] z) { BODY },
-                               else_branch = no () => (float[128,1536] other) { other = MatMul(x, up) }>""",
-}
-
-
-def dense_block(form):
-    """One product's result is the residual of the very next. An engine with a branch is not recorded."""
-    shapes = {"up": (384, 1536), "v": (1536, 1536), "w": (1536, 1536), "b": (1536,)}
-    weights = {name: noise(*shape, seed=seed) / 32 for seed, (name, shape) in enumerate(shapes.items())}
-    flag, body = ", bool flag" * (form == "branch"), AROUND_DENSE[form].replace("BODY", DENSE)
-    return model(f"(float[128,384] x{flag}) => (float[128,1536] y) {{ {body} }}", **weights)
 
 
 @pytest.fixture
@@ -70,15 +72,39 @@ def busy_gpu(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("form", ["convolution", *AROUND_DENSE])
-def test_answers_do_not_vary_on_a_busy_gpu(busy_gpu, form):
-    source, shape = (projection_block(), SHAPE) if form == "convolution" else (dense_block(form), (128, 384))
-    graph = CreateTrtGraph(source, precision="FP16", input_shapes={"x": shape})()
+@pytest.mark.parametrize("branching", [False, True], ids=["recorded", "with a branch"])
+@pytest.mark.parametrize(
+    ("block", "shape"), [(projection_block, SHAPE), (dense_block, (128, 384))], ids=["conv", "dense"]
+)
+def test_answers_do_not_vary_on_a_busy_gpu(busy_gpu, block, shape, branching):
+    graph = CreateTrtGraph(source := block(branching), precision="FP16", input_shapes={"x": shape})()
     assert not graph.report.fallbacks
-    flag = {"flag": np.array(True)} if form == "branch" else {}
-    feeds, runs = [{"x": noise(*shape, seed=seed)} | flag for seed in range(3)], []
+    flag = {"flag": np.array(True)} if branching else {}
+    feeds, runs = [{"x": noise(*shape, seed=seed)} | flag for seed in range(3)], set()
     for _ in range(30):
         with TrtRunner(graph) as runner:
-            runs.append([runner.infer(feed)["y"] for feed in feeds])
-    assert sum(not np.array_equal(run, runs[0]) for run in runs) == 0
+            runs |= {tuple(hash(runner.infer(feed)["y"].tobytes()) for feed in feeds) for _ in range(8)}
+    assert len(runs) == 1
     assert_agrees(source, runner, feeds)
+
+
+@pytest.mark.gpu
+def test_a_graph_that_allocates_is_ordered_and_gives_back_what_it_took(monkeypatch, driver_calls):
+    """TensorRT-RTX allocates in the graphs of large ranges, such as Faster R-CNN's."""
+    from trtkit.trt import cuda, lane
+
+    def allocating(self, download):
+        cuda.driver.cuMemFreeAsync(cuda.call(cuda.driver.cuMemAllocAsync, 32 << 20, self._stream), self._stream)
+        return enqueue(self, download)
+
+    def reserved():
+        attribute = cuda.driver.CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
+        return int(cuda.call(cuda.driver.cuDeviceGetGraphMemAttribute, 0, attribute))
+
+    enqueue = lane.Lane._enqueue
+    monkeypatch.setattr(lane.Lane, "_enqueue", allocating)
+    with TrtRunner(CreateTrtGraph(projection_block(), precision="FP16", input_shapes={"x": SHAPE})) as runner:
+        assert_agrees(projection_block(), runner, [{"x": noise(*SHAPE, seed=seed)} for seed in range(4)])
+        assert "cuGraphLaunch" in dict(driver_calls)
+        assert reserved() >= 32 << 20
+    assert reserved() == 0

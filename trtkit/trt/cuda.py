@@ -91,6 +91,11 @@ class Gpu:
         with self, setup_lock:
             call(driver.cuCtxSynchronize)
 
+    def free_graph_memory(self) -> None:
+        """What CUDA graphs allocate as they run stays reserved, even once they are destroyed."""
+        with self, setup_lock:
+            driver.cuDeviceGraphMemTrim(self._device)
+
     @property
     def free_memory(self) -> int:
         with self:

@@ -14,7 +14,8 @@ from trtkit.trt.binding import Binding
 from trtkit.trt.crew import lock_for_chores
 from trtkit.trt.cuda import call, capture, driver, new_stream
 from trtkit.trt.loaded import LoadedPlan
-from trtkit.trt.ordering import Unorderable, order_kernels
+from trtkit.trt.ordering import order_kernels
+from trtkit.trt.right_of_way import alone, launching
 from trtkit.trt.terms import CLOSED, Part, Terms
 from trtkit.trt.timing import layer_timer
 from trtkit.trt.workbench import Workbench
@@ -22,9 +23,6 @@ from trtkit.trt.workbench import Workbench
 T = TypeVar("T")
 
 _CAPTURE_ATTEMPTS = 3  # one fails whenever another thread waits for the whole GPU meanwhile
-# TensorRT-RTX crashes if it launches for a context that has a timer while it records another.
-# Take it after a lane's lock, and before that of the kernels and `setup_lock`.
-_timed_or_recording = lock_for_chores()
 _log = logging.getLogger("trtkit")
 
 
@@ -131,6 +129,7 @@ class Lane:
                 driver.cuStreamSynchronize(self._stream)
                 self._held = None
                 self._drop_graphs()
+                self._gpu.free_graph_memory()
                 self._binding.close()
                 driver.cuEventDestroy(self._event)
                 driver.cuStreamDestroy(self._stream)
@@ -193,16 +192,8 @@ class Lane:
         return None
 
     def _capture(self, download: bool) -> Any:
-        edit, graph = order_kernels if self._role.ordered else None, None
-        try:
-            with _timed_or_recording:
-                graph = capture(self._stream, lambda: self._enqueue(download), edit)
-        except Unorderable as error:
-            if self._plan.dynamic:
-                raise  # the engine warns, and its common lanes take these shapes
-            if self._captures_left == 1:
-                _log.warning("An engine gets no CUDA graph, and so runs more slowly. %s", error)
-        if not graph:
+        edit = order_kernels if self._role.ordered else None
+        if not (graph := alone(lambda: capture(self._stream, lambda: self._enqueue(download), edit))):
             self._captures_left -= 1
         return graph
 
@@ -213,7 +204,7 @@ class Lane:
         return self._binding.profiler
 
     def _run(self, download: bool) -> None:
-        with contextlib.nullcontext() if self._binding.profiler is None else _timed_or_recording:
+        with launching():
             launched = self._in_turn(self._key, lambda: self._enqueue(download))
         if not launched:
             self._key = None

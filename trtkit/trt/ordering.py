@@ -9,24 +9,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from trtkit.errors import RunError
 from trtkit.trt.cuda import call, call_for_all, driver
 
 
-class Unorderable(RunError):
-    """CUDA lets no edge be removed from a graph that allocates memory."""
-
-
 def order_kernels(graph: Any) -> None:
-    """In a recorded CUDA graph: turn each programmatic dependency into a full one."""
+    """In a recorded CUDA graph: put a full dependency beside each programmatic one.
+
+    It goes by an empty node, as CUDA takes no second edge, and lets none be removed from a graph that allocates.
+    """
     # cuda-bindings 12 has the calls with edge data under other names.
-    get, remove, add = (
+    get, add = (
         getattr(driver, f"cuGraph{name}_v2", None) or getattr(driver, f"cuGraph{name}")
-        for name in ("GetEdges", "RemoveDependencies", "AddDependencies")
+        for name in ("GetEdges", "AddDependencies")
     )
     sources, targets, kinds, _ = call_for_all(get, graph, call_for_all(get, graph, 0)[-1])
     for source, target, kind in zip(sources, targets, kinds, strict=True):
         if kind.type:
-            if status := remove(graph, [source], [target], [kind], 1)[0]:
-                raise Unorderable(f"CUDA cannot keep this engine's recorded kernels from overlapping: {status.name}.")
-            call(add, graph, [source], [target], [driver.CUgraphEdgeData()], 1)
+            between = call(driver.cuGraphAddEmptyNode, graph, [source], 1)
+            call(add, graph, [between], [target], [driver.CUgraphEdgeData()], 1)

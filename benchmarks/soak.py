@@ -33,7 +33,7 @@ LENGTHS = np.random.default_rng(0).permutation(range(4, 104)).tolist()  # so tha
 
 
 def prepare(models: Path, folder: Path) -> None:
-    """Run apart, since the gigabyte that converting frees would stay resident, and absorb a leak."""
+    """In a process of its own, so that the watched one holds only what a server would."""
     for name in ("MobileNetV2", "ResNet50"):
         SaveTrtGraph(classifier(models, name, 1), folder / name)()
     SaveTrtGraph(minilm(models), folder / "MiniLM")()

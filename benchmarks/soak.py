@@ -144,8 +144,9 @@ PARTS = {part.__name__: part for part in (calls, activations, threads, sharing, 
 
 
 def rise(megabytes: np.ndarray) -> float:
-    """From any stage to a later one, so that a drop hides nothing."""
-    return (megabytes - np.minimum.accumulate(megabytes)).max()
+    """From any settled stage to a later one, so that a drop hides nothing."""
+    settled = megabytes[SETTLING_STAGES - 1 :]
+    return (settled - np.minimum.accumulate(settled)).max()
 
 
 def soak(part: str, folder: Path) -> bool:
@@ -158,9 +159,7 @@ def soak(part: str, folder: Path) -> bool:
     wrong, resident, heap, gpu = np.array(stages).T
     # A context and its replacement briefly live side by side, so the heap counts by its lowest of three stages.
     floor = np.lib.stride_tricks.sliding_window_view(heap, 3).min(axis=1)
-    growth = np.array(
-        [rise(resident[SETTLING_STAGES - 1 :]), rise(floor[SETTLING_STAGES - 1 :]), rise(gpu[SETTLING_STAGES - 1 :])]
-    )
+    growth = np.array([rise(resident), rise(floor), rise(gpu)])
     print(f"  in all {sum(wrong):.0f} wrong, {time.perf_counter() - began:.0f} s, growth {growth.round(1)} MB")
     return not any(wrong) and growth.max() <= FLAT_MEGABYTES
 
